@@ -1,0 +1,77 @@
+//! Exit statuses, after flock(1), sysexits(3) and the shell.
+
+use std::fmt::Display;
+use std::io;
+
+use redlatch::ErrorKind;
+
+use crate::text;
+
+pub const UNFIT: u8 = 1;
+pub const USAGE: u8 = 64;
+pub const CONFLICT: u8 = 65;
+pub const UNAVAILABLE: u8 = 69;
+pub const SYSTEM: u8 = 71;
+pub const LOST: u8 = 75;
+pub const REFUSED: u8 = 77;
+pub const CANNOT_EXECUTE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+pub const HELP: &str = "\
+Exit status:
+  the command's own, or 128 + the signal that ended it
+  1    the lock is busy (see -E)       71   a system call failed
+  64   wrong usage                     75   the lock was lost
+  65   the key is not a lock           77   the server refused
+  69   the server cannot be reached    126, 127  the command cannot be run, or found";
+
+/// The status to exit with, silently or with a message.
+pub type Outcome = Result<u8, Failure>;
+
+pub struct Failure {
+    pub status: u8,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(status: u8, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { status, message }
+    }
+
+    /// Prints the message and gives the status.
+    pub fn report(self) -> u8 {
+        // A reader that has seen enough, as `head` does, is no fault.
+        if self.status != 0 {
+            text::say(&self.message);
+        }
+        self.status
+    }
+}
+
+impl From<redlatch::Error> for Failure {
+    fn from(error: redlatch::Error) -> Self {
+        Self::new(for_error(&error), error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        let reader_left = error.kind() == io::ErrorKind::BrokenPipe;
+        Self::new(if reader_left { 0 } else { SYSTEM }, error)
+    }
+}
+
+pub fn for_error(error: &redlatch::Error) -> u8 {
+    match error.kind() {
+        ErrorKind::Invalid | ErrorKind::Unsupported => USAGE,
+        ErrorKind::Conflict => CONFLICT,
+        ErrorKind::Lost => LOST,
+        ErrorKind::Refused => REFUSED,
+        _ => UNAVAILABLE,
+    }
+}
+
+pub fn for_signal(number: i32) -> u8 {
+    128 + (number & 0x7f) as u8
+}

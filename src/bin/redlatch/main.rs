@@ -1,0 +1,87 @@
+//! `redlatch`: flock(1) for a fleet.
+
+#![forbid(unsafe_code)]
+
+#[cfg(not(unix))]
+compile_error!("the command-line tool needs Unix process groups and signals");
+
+mod check;
+mod exit;
+mod inspect;
+mod run;
+mod server;
+mod text;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use exit::Outcome;
+
+/// flock(1) for a fleet: run commands under distributed locks on Redis, and look after the locks
+#[derive(Parser)]
+#[command(name = "redlatch", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten, next_help_heading = "Server")]
+    server: server::Server,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Hold a lock while a command runs
+    #[command(after_help = exit::HELP)]
+    Run(run::Run),
+    /// List the held locks, with their holders and waiters
+    List(inspect::List),
+    /// Show who holds a lock and who waits for it
+    Show(inspect::Show),
+    /// Take a lock away from its holders
+    Unlock {
+        /// Confirm: the holders go on working until they notice
+        #[arg(long, required = true)]
+        force: bool,
+        /// The lock's name, without the prefix
+        name: OsString,
+    },
+    /// Test the connection, the ACL, the eviction policy and replication
+    Check,
+    /// Print a completion script
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    if run::watchdog::is_this_process() {
+        run::watchdog::keep_watch();
+        return ExitCode::SUCCESS;
+    }
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => dispatch(cli),
+        Err(error) => {
+            let _ = error.print();
+            Ok(if error.use_stderr() { exit::USAGE } else { 0 })
+        }
+    };
+    ExitCode::from(outcome.unwrap_or_else(exit::Failure::report))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn dispatch(Cli { action, server }: Cli) -> Outcome {
+    match action {
+        Action::Run(run) => run.execute(&server).await,
+        Action::List(list) => list.execute(&server.connect().await?).await,
+        Action::Show(show) => show.execute(&server.connect().await?).await,
+        Action::Unlock { name, .. } => inspect::unlock(&server.connect().await?, &name).await,
+        Action::Check => check::execute(&server).await,
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "redlatch", &mut script);
+            text::print(&String::from_utf8_lossy(&script))
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The command, as the leader of a process group of its own.
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+use tokio::signal::unix::{self, SignalKind};
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::signals::{self, Signals};
+use super::terminal::Terminal;
+use super::watchdog::Watchdog;
+use crate::exit::{self, Failure};
+use crate::text;
+
+/// No signal tells of an empty group, or of being brought to the foreground.
+const POLL: Duration = Duration::from_millis(20);
+
+pub struct Group {
+    id: Pid,
+    leader: Child,
+    status: Option<u8>,
+    changes: unix::Signal,
+    terminal: Option<Terminal>,
+    wants_terminal: bool,
+    _watchdog: Watchdog,
+}
+
+impl Group {
+    pub fn spawn(mut command: Command) -> Result<Self, Failure> {
+        let changes = unix::signal(SignalKind::child())?;
+        Signals::catch(signals::SUSPENDING)?;
+        let mut watchdog = Watchdog::spawn()?;
+        let leader = command.process_group(0).spawn().map_err(|error| {
+            let missing = error.kind() == io::ErrorKind::NotFound;
+            let status = if missing { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE };
+            Failure::new(status, format!("cannot run {}: {error}", command.get_program().display()))
+        })?;
+        let id = Pid::from_raw(leader.id().cast_signed());
+        if let Err(error) = watchdog.watch(id) {
+            let _ = killpg(id, Signal::SIGKILL);
+            return Err(Failure::new(exit::SYSTEM, format!("cannot start the watchdog: {error}")));
+        }
+        Ok(Self {
+            id,
+            leader,
+            status: None,
+            changes,
+            terminal: Terminal::controlling(),
+            wants_terminal: Terminal::is_interactive(),
+            _watchdog: watchdog,
+        })
+    }
+
+    /// Sends a signal to every member, and wakes those that are suspended so that they get it.
+    pub fn forward(&self, signal: Signal) {
+        self.send(signal);
+        self.send(Signal::SIGCONT);
+    }
+
+    /// Waits for the command's exit status, and does its job control meanwhile. Cancel safe.
+    pub async fn leader_exit(&mut self) -> u8 {
+        loop {
+            self.status = self.status.or_else(|| self.poll_leader());
+            if let Some(status) = self.status {
+                return status;
+            }
+            if self.wants_terminal && self.terminal.as_mut().is_some_and(|tty| tty.lend(self.id)) {
+                self.wants_terminal = false;
+                self.send(Signal::SIGCONT);
+            }
+            tokio::select! {
+                _ = self.changes.recv() => {}
+                () = sleep(POLL), if self.wants_terminal => {}
+            }
+        }
+    }
+
+    /// Sends TERM now, and KILL at `kill_at` if a member is left.
+    pub async fn stop(mut self, kill_at: Instant) {
+        self.forward(Signal::SIGTERM);
+        let empty = async {
+            self.leader_exit().await;
+            while killpg(self.id, None).is_ok() {
+                sleep(POLL).await;
+            }
+        };
+        if timeout_at(kill_at.into(), empty).await.is_err() {
+            self.send(Signal::SIGKILL);
+            // A command of another user, as under sudo(8), may be out of reach.
+            let _ = timeout(Duration::from_secs(5), self.leader_exit()).await;
+        }
+    }
+
+    fn poll_leader(&mut self) -> Option<u8> {
+        // std knows every fatal signal, real-time ones too, but only nix reports a suspension.
+        if let Ok(Some(status)) = self.leader.try_wait() {
+            let code = status.code().map(|code| code as u8);
+            return code.or(status.signal().map(exit::for_signal));
+        }
+        match waitpid(self.id, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
+            Ok(WaitStatus::Exited(_, code)) => return Some(code as u8),
+            Ok(WaitStatus::Signaled(_, signal, _)) => return Some(exit::for_signal(signal as i32)),
+            Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)) => {
+                self.wants_terminal = true;
+            }
+            Ok(WaitStatus::Stopped(_, Signal::SIGTSTP)) => {
+                self.send(Signal::SIGCONT);
+                text::say("a command cannot be suspended while it holds a lock");
+            }
+            Ok(_) => {}
+            Err(_) => return Some(exit::SYSTEM),
+        }
+        None
+    }
+
+    fn send(&self, signal: Signal) {
+        // This fails only if no member is left that may be signalled.
+        let _ = killpg(self.id, signal);
+    }
+}

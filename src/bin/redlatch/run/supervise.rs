@@ -1,0 +1,45 @@
+//! Keeps the command from outliving the lock.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep_until;
+
+use super::group::Group;
+use super::hold::Hold;
+use super::signals::Signals;
+
+/// The most time between TERM and KILL once the lock is gone, and may be another's already.
+const GRACE_AFTER_REMOVAL: Duration = Duration::from_secs(1);
+
+/// Gives the command's exit status, or why the command was stopped.
+pub async fn until_done(
+    mut group: Group,
+    hold: &Hold,
+    lease: Duration,
+    signals: &mut Signals,
+) -> Result<u8, &'static str> {
+    // Renewal keeps two thirds of the lease in hand, so one can be over a third of the lease
+    // late before these two eat into the command's time.
+    let margin = (lease / 10).min(Duration::from_secs(1));
+    let grace = (lease / 5).min(Duration::from_secs(5));
+
+    let (kill_at, cause) = loop {
+        let deadline = hold.valid_until();
+        let kill_at = deadline - margin;
+        let term_at = kill_at - grace;
+        tokio::select! {
+            biased;
+            () = hold.lost() => {
+                let kill_at = kill_at.min(Instant::now() + grace.min(GRACE_AFTER_REMOVAL));
+                break (kill_at, "it expired or was removed, so the command was stopped");
+            }
+            status = group.leader_exit() => return Ok(status),
+            () = sleep_until(term_at.into()) => if hold.valid_until() <= deadline {
+                break (kill_at, "it could not be renewed in time, so the command was stopped");
+            },
+            signal = signals.next() => group.forward(signal),
+        }
+    };
+    group.stop(kill_at).await;
+    Err(cause)
+}

@@ -1,0 +1,47 @@
+//! Lends the terminal to the command: only the foreground process group may read it.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+
+pub struct Terminal {
+    device: File,
+    borrower: Option<Pid>,
+}
+
+impl Terminal {
+    /// Call this after the command has started, which would otherwise inherit a blocked signal.
+    pub fn controlling() -> Option<Self> {
+        let device = File::open("/dev/tty").ok()?;
+        // With SIGTTOU blocked, the tool can write to the terminal and take it back while it is
+        // in the background.
+        SigSet::from(Signal::SIGTTOU).thread_block().ok()?;
+        Some(Self { device, borrower: None })
+    }
+
+    /// Whether the command should have the terminal from the start. In a pipeline it gets it only
+    /// by using it, since a pager next to it may need it more.
+    pub fn is_interactive() -> bool {
+        io::stdin().is_terminal() && io::stdout().is_terminal()
+    }
+
+    /// Puts `group` in the foreground, unless the tool is a background job itself.
+    pub fn lend(&mut self, group: Pid) -> bool {
+        let ours = tcgetpgrp(&self.device).is_ok_and(|now| now == getpgrp() || now == group);
+        let lent = ours && tcsetpgrp(&self.device, group).is_ok();
+        if lent {
+            self.borrower = Some(group);
+        }
+        lent
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if self.borrower.is_some() && self.borrower == tcgetpgrp(&self.device).ok() {
+            let _ = tcsetpgrp(&self.device, getpgrp());
+        }
+    }
+}
