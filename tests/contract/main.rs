@@ -1,0 +1,67 @@
+//! The behaviour that every backend shares, checked on each of them.
+//!
+//! A test is named `backend::module::case`, with the primitive added for the cases that run on
+//! all three. Each topology starts once, when its first test runs, and stops with the suite.
+
+#[macro_use]
+mod case;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod backend;
+mod conversions;
+mod exclusion;
+mod granularity;
+mod inspection;
+mod leases;
+mod many;
+mod mutex;
+mod order;
+mod owners;
+mod rwlock;
+mod segmented;
+mod stage;
+mod tickets;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use backend::{Backend, Kind};
+use libtest_mimic::{Arguments, Trial};
+
+/// The cases mostly wait for leases, so more of them run at once than there are cores.
+const THREADS: usize = 8;
+
+fn trials(kind: Kind) -> Vec<Trial> {
+    let mut on_each_primitive = [exclusion::CASES, leases::CASES, owners::CASES].concat();
+    let mut once = [
+        granularity::CASES,
+        inspection::CASES,
+        many::CASES,
+        mutex::CASES,
+        rwlock::CASES,
+        segmented::CASES,
+        tickets::CASES,
+    ]
+    .concat();
+    if kind == Kind::Quorum {
+        once.extend(conversions::ON_A_QUORUM);
+    } else {
+        on_each_primitive.extend(order::CASES);
+        once.extend([conversions::CASES, order::OF_READERS].concat());
+    }
+
+    let backend = Arc::new(Backend::new(kind));
+    let on_each_primitive = on_each_primitive
+        .iter()
+        .flat_map(|case| case.trials(&backend));
+    let once = once.iter().map(|case| case.trial(&backend));
+    on_each_primitive.chain(once).collect()
+}
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(THREADS);
+    let trials = Kind::ALL.into_iter().flat_map(trials).collect();
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

@@ -1,0 +1,86 @@
+//! Carrying a hold from one client to another.
+
+use redlatch::{Client, ErrorKind, Owner, Ticket};
+
+use crate::case::Case;
+use crate::stage::Stage;
+use crate::support::{Waiting, failure, ms, secs};
+
+pub const CASES: &[Case<Stage>] = cases![
+    a_ticket_carries_the_hold_past_waiters,
+    a_ticket_is_good_once,
+    a_ticket_is_not_renewed,
+    a_resumed_hold_is_renewed,
+    a_segment_travels_too,
+    a_nested_guard_cannot_detach,
+    a_lost_hold_cannot_detach,
+];
+
+const NAME: &str = "draft";
+
+/// Takes the lock, and gives its fence and a ticket that has been through text.
+async fn detached(client: &Client) -> (i64, Ticket) {
+    let guard = client.mutex(NAME).lock().await.unwrap();
+    let fence = guard.fence();
+    let text = guard.detach().await.unwrap().to_string();
+    (fence, text.parse().unwrap())
+}
+
+async fn a_ticket_carries_the_hold_past_waiters(Stage { a, b, c, .. }: &Stage) {
+    let (fence, ticket) = detached(a).await;
+    assert!(a.mutex(NAME).try_lock().await.unwrap().is_none());
+    let lock = c.mutex(NAME);
+    let waiter = Waiting::start(c, NAME, async move { lock.lock().await }).await;
+
+    let resumed = b.resume(&ticket).await.unwrap();
+    assert_eq!(resumed.fence(), fence);
+    assert!(resumed.is_held() && waiter.is_waiting());
+    resumed.unlock().await.unwrap();
+    assert!(waiter.granted().await.fence() > fence);
+}
+
+async fn a_ticket_is_good_once(Stage { a, b, c, .. }: &Stage) {
+    let (_, ticket) = detached(a).await;
+    let resumed = b.resume(&ticket).await.unwrap();
+    assert_eq!(failure(c.resume(&ticket).await), ErrorKind::Lost);
+    assert_eq!(failure(b.resume(&ticket).await), ErrorKind::Lost);
+
+    let next = resumed.detach().await.unwrap();
+    assert_eq!(failure(a.resume(&ticket).await), ErrorKind::Lost);
+    a.resume(&next).await.unwrap().unlock().await.unwrap();
+}
+
+async fn a_ticket_is_not_renewed(Stage { a, b, c, .. }: &Stage) {
+    let (_, ticket) = detached(&a.with_lease(secs(1))).await;
+    let next = b.mutex(NAME).lock().await.unwrap();
+    assert_eq!(failure(c.resume(&ticket).await), ErrorKind::Lost);
+    next.unlock().await.unwrap();
+}
+
+async fn a_resumed_hold_is_renewed(Stage { a, b, c, .. }: &Stage) {
+    let (_, ticket) = detached(&a.with_lease(ms(1500))).await;
+    let resumed = b.with_lease(ms(1500)).resume(&ticket).await.unwrap();
+    assert!(c.mutex(NAME).try_lock_for(secs(2)).await.unwrap().is_none());
+    resumed.unlock().await.unwrap();
+}
+
+async fn a_segment_travels_too(Stage { a, b, .. }: &Stage) {
+    let array = a.segmented(NAME, 4).await.unwrap();
+    let ticket = array.lock("key").await.unwrap().detach().await.unwrap();
+    assert!(array.try_lock("key").await.unwrap().is_none());
+    b.resume(&ticket).await.unwrap().unlock().await.unwrap();
+    assert!(array.lock("key").await.unwrap().is_held());
+}
+
+async fn a_nested_guard_cannot_detach(Stage { a, .. }: &Stage) {
+    let lock = a.mutex(NAME).with_owner(&Owner::new());
+    let (outer, inner) = (lock.lock().await.unwrap(), lock.lock().await.unwrap());
+    assert_eq!(failure(inner.detach().await), ErrorKind::Invalid);
+    outer.unlock().await.unwrap();
+}
+
+async fn a_lost_hold_cannot_detach(Stage { a, b, .. }: &Stage) {
+    let guard = a.mutex(NAME).lock().await.unwrap();
+    b.force_unlock(NAME).await.unwrap();
+    assert_eq!(failure(guard.detach().await), ErrorKind::Lost);
+}
