@@ -1,0 +1,89 @@
+//! How redlatch grows: each scenario at a tenth of its size and at full size.
+//!
+//! ```sh
+//! cargo bench --bench scale              # everything, in about two minutes
+//! cargo bench --bench scale -- waiting   # the scenarios whose name contains this
+//! cargo bench --bench scale -- --test    # tiny sizes, to see that it works
+//! ```
+//!
+//! The report is Markdown, on standard output and in `target/tmp/scale.md`.
+
+mod gauges;
+mod scenarios;
+
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use testkit::Server;
+
+use gauges::{Limit, Reading};
+use scenarios::{Result, Scenario};
+
+fn main() -> Result<()> {
+    let (flags, filters): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|a| a.starts_with('-'));
+    let flag = |flag| flags.iter().any(|given| given == flag);
+    // `cargo test --all-targets` runs this program too, without the flag.
+    if !flag("--bench") || flag("--list") {
+        return Ok(());
+    }
+    let (shrink, lease) = if flag("--test") { (50, 1) } else { (1, 10) };
+    let lease = Duration::from_secs(lease);
+
+    // A thousand clients need more files than the usual soft limit, here and in the server.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum.or(Some(10_240)),
+            maximum,
+        },
+    )?;
+
+    let mut report = String::new();
+    for (scenario, name, title, full_size) in scenarios::ALL {
+        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
+            let sizes = [full_size / shrink / 10, full_size / shrink];
+            let readings = [
+                measure(scenario, sizes[0], lease)?,
+                measure(scenario, sizes[1], lease)?,
+            ];
+            let table = table(title, sizes, &readings);
+            print!("{table}");
+            report += &table;
+        }
+    }
+    Ok(fs::write(
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale.md"),
+        report,
+    )?)
+}
+
+fn measure(scenario: Scenario, size: usize, lease: Duration) -> Result<Vec<Reading>> {
+    let server = Server::start();
+    tokio::runtime::Runtime::new()?.block_on(scenario.run(&server, size, lease))
+}
+
+fn table(title: &str, [tenth, full]: [usize; 2], readings: &[Vec<Reading>; 2]) -> String {
+    let mut table = format!("### {title}\n\n| | {tenth} | {full} | Target | Verdict |\n");
+    table += "|---|---|---|---|---|\n";
+    for (small, large) in readings[0].iter().zip(&readings[1]) {
+        let worst = small.value.max(large.value);
+        let (target, met) = match large.limit {
+            Limit::None => (String::new(), None),
+            Limit::AtMost(most) => (format!("at most {most}"), Some(worst <= most)),
+            Limit::Constant => ("the same".to_owned(), Some(large.value == small.value)),
+            Limit::Flat => (
+                "at most 1.5× the tenth's".to_owned(),
+                Some(large.value <= 1.5 * small.value),
+            ),
+        };
+        let verdict = met.map_or("", |met| if met { "met" } else { "**missed**" });
+        table += &format!(
+            "| {} | {small} | {large} | {target} | {verdict} |\n",
+            large.label
+        );
+    }
+    table + "\n"
+}

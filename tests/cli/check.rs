@@ -1,0 +1,105 @@
+//! `check`: each finding, and that its advice mends it.
+
+use testkit::Server;
+
+use crate::tool::{Finished, Tool};
+
+/// Runs each command that the report advises, for the user `app`.
+fn follow_advice(server: &Server, report: &Finished) {
+    for line in report.stdout.lines() {
+        if let Some(start) = line.find("ACL SETUSER").or(line.find("CONFIG SET")) {
+            let command = line[start..]
+                .split(',')
+                .next()
+                .unwrap()
+                .replace("<user>", "app");
+            server.run(&command.split(' ').collect::<Vec<_>>());
+        }
+    }
+}
+
+#[track_caller]
+fn assert_healthy(tool: &Tool) {
+    let report = tool.run("check").expect(0).says("locking").stdout;
+    assert!(
+        report.lines().all(|line| line.starts_with("ok")),
+        "{report}"
+    );
+}
+
+fn as_user(server: &Server, rules: &str) -> Tool {
+    let command = format!("ACL SETUSER app on >secret resetchannels {rules}");
+    server.run(&command.split(' ').collect::<Vec<_>>());
+    Tool::on(server)
+        .with("REDLATCH_USER", "app")
+        .with("REDLATCH_PASSWORD", "secret")
+}
+
+#[test]
+fn an_evicting_server_fails() {
+    let server = Server::start();
+    let tool = Tool::on(&server);
+    server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    follow_advice(
+        &server,
+        &tool.run("check").expect(1).says("volatile-lru can evict"),
+    );
+    assert_healthy(&tool);
+}
+
+#[test]
+fn missing_channels_and_info_are_warnings() {
+    let server = Server::start();
+    let tool = as_user(&server, "~lock:* +@all -info");
+    follow_advice(
+        &server,
+        &tool
+            .run("check")
+            .expect(0)
+            .says("waiters poll")
+            .says("denies INFO"),
+    );
+    assert_healthy(&tool);
+}
+
+#[test]
+fn an_acl_that_prevents_locking_fails() {
+    for rules in ["~other:* +@all", "~lock:* +@connection"] {
+        let server = Server::start();
+        let tool = as_user(&server, rules);
+        follow_advice(&server, &tool.run("check").expect(77).says("FAIL"));
+        assert_healthy(&tool);
+    }
+}
+
+#[test]
+fn replication_is_weighed_against_min_replicas() {
+    let primary = Server::start();
+    let tool = Tool::on(&primary);
+    let _replica = Server::builder().replica_of(&primary).start();
+    tool.run("check")
+        .expect(0)
+        .says("a failover can lose a lock");
+    assert!(
+        !tool
+            .run("check --min-replicas 1")
+            .expect(0)
+            .stdout
+            .contains("warn")
+    );
+    tool.run("check --min-replicas 2")
+        .expect(69)
+        .says("add replicas");
+}
+
+#[test]
+fn an_absent_server_fails() {
+    let server = Server::start();
+    server.kill();
+    Tool::on(&server)
+        .run("check")
+        .expect(69)
+        .says("FAIL")
+        .says("check that the server runs");
+}

@@ -1,0 +1,78 @@
+//! The command does not outlive the lock.
+
+use testkit::{Server, eventually};
+
+use crate::tool::{Tool, finish, is_alive, is_locked, status};
+
+/// Notes TERM and goes on, as does a child of its own.
+const STUBBORN: &str = "trap '' TERM; sleep 100 & trap 'echo term' TERM; echo child $!; \
+                        while kill -0 $!; do wait; done";
+
+#[test]
+fn removing_the_key_stops_the_whole_group() {
+    let server = Server::start();
+    let holder = Tool::on(&server).script("--lease 3s job", "sleep 100 & echo child $!; wait");
+    let grandchild = holder.expect_line("child");
+    server.run(&["DEL", "lock:job"]);
+    assert_eq!(status(&holder), 75);
+    eventually("the grandchild ends", || !is_alive(&grandchild));
+    assert!(!is_locked(&server, "job"));
+}
+
+#[test]
+fn a_member_that_ignores_term_is_killed_after_its_leader_has_gone() {
+    let server = Server::start();
+    let script = "trap '' TERM; sleep 100 & trap - TERM; echo child $!; wait";
+    let holder = Tool::on(&server).script("-s --lease 3s job", script);
+    let grandchild = holder.expect_line("child");
+    server.run(&["DEL", "lock:job"]);
+    assert_eq!(status(&holder), 75);
+    eventually("the grandchild ends", || !is_alive(&grandchild));
+}
+
+#[test]
+fn a_silent_server_means_term_then_kill_while_the_key_still_stands() {
+    let server = Server::builder().proxied().start();
+    let holder = Tool::on(&server).script("--lease 6s job", STUBBORN);
+    let grandchild = holder.expect_line("child");
+    server.proxy().black_hole(testkit::Direction::Both);
+    holder.expect_line("term");
+    assert!(is_alive(&grandchild));
+    eventually("the grandchild is killed", || !is_alive(&grandchild));
+    assert!(
+        is_locked(&server, "job"),
+        "another host could have entered by now"
+    );
+    assert_eq!(status(&holder), 75);
+}
+
+#[test]
+fn a_dropped_connection_does_not_disturb_the_command() {
+    let server = Server::builder().proxied().start();
+    let holder = Tool::on(&server).hold("--lease 4s job");
+    server.proxy().reset();
+    server.reset_stats();
+    eventually("renewals go on", || server.calls("evalsha") >= 3);
+    finish(&holder);
+}
+
+#[test]
+fn a_loss_that_only_the_release_finds_is_reported() {
+    let server = Server::start();
+    let holder = Tool::on(&server).hold("--lease 1h job");
+    server.run(&["DEL", "lock:job"]);
+    holder.send_line("");
+    assert_eq!(status(&holder), 75);
+}
+
+#[test]
+fn a_tool_that_was_frozen_past_its_lease_stops_the_command_on_waking() {
+    let server = Server::start();
+    let holder = Tool::on(&server).script("--lease 2s job", STUBBORN);
+    let grandchild = holder.expect_line("child");
+    holder.freeze();
+    eventually("the lease runs out", || !is_locked(&server, "job"));
+    holder.thaw();
+    assert_eq!(status(&holder), 75);
+    eventually("the grandchild ends", || !is_alive(&grandchild));
+}

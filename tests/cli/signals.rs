@@ -1,0 +1,69 @@
+//! Signals to the tool.
+
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use testkit::{Server, eventually};
+
+use crate::tool::{HOLD, PROGRAM, Tool, finish, is_alive, is_locked, signal, spawn_piped, status};
+
+#[test]
+fn signals_are_forwarded_and_the_lock_is_kept_until_the_command_ends() {
+    let server = Server::start();
+    let script = "trap 'echo usr1' USR1; trap 'echo term; read line; exit 7' TERM; \
+                  echo started; while :; do sleep 0.05; done 2>/dev/null";
+    let holder = Tool::on(&server).script("job", script);
+    holder.expect_line("started");
+    signal(&holder, SIGUSR1);
+    holder.expect_line("usr1");
+    signal(&holder, SIGTERM);
+    holder.expect_line("term");
+    Tool::on(&server).run("run -w 0.3 job -- true").expect(1);
+    holder.send_line("");
+    assert_eq!(status(&holder), 7);
+    assert!(!is_locked(&server, "job"));
+}
+
+#[test]
+fn an_interrupted_wait_leaves_the_queue() {
+    let server = Server::start();
+    let tool = Tool::on(&server);
+    let holder = tool.hold("job");
+    let waiter = tool.script("job", "echo ran");
+    tool.await_waiters("job", 1);
+    signal(&waiter, SIGTERM);
+    assert_eq!(status(&waiter), 143);
+    assert_eq!(waiter.next_line(), None);
+    assert_eq!(tool.waiters("job"), 0);
+    finish(&holder);
+}
+
+#[test]
+fn a_killed_tool_takes_the_whole_group_with_it() {
+    let server = Server::start();
+    let tool = Tool::on(&server);
+    let script = "trap '' TERM; trap 'echo ready' USR1; sleep 100 & echo pids $$ $!; wait; wait";
+    let holder = tool.script("job", script);
+    let pids = holder.expect_line("pids");
+    // A forwarded signal shows that the tool has finished starting the command.
+    signal(&holder, SIGUSR1);
+    holder.expect_line("ready");
+    holder.kill();
+    eventually("the group ends", || !pids.split(' ').any(is_alive));
+}
+
+#[test]
+fn ignored_signals_stay_ignored() {
+    let server = Server::start();
+    let mut shell = Tool::on(&server).command("sh");
+    shell.args([
+        "-c",
+        r#"trap '' HUP INT; exec "$0" run job -c "$1""#,
+        PROGRAM,
+        HOLD,
+    ]);
+    let holder = spawn_piped(shell);
+    holder.expect_line("started");
+    signal(&holder, SIGHUP);
+    signal(&holder, SIGINT);
+    Tool::on(&server).run("run -w 0.3 job -- true").expect(1);
+    finish(&holder);
+}

@@ -1,0 +1,78 @@
+//! Every command on every topology.
+
+use testkit::{Cluster, Quorum, Sentinels, Server};
+
+use crate::tool::{HOLD, Tool, finish};
+
+/// `server` holds the flags that choose the server.
+fn exercise(tool: &Tool, server: &str, primaries: usize) {
+    let holder = tool.hold(&format!("{server} job"));
+    let waiter = tool.script(&format!("{server} job"), HOLD);
+    tool.run(&format!("{server} run -n job -- true")).expect(1);
+    assert_eq!(tool.json(&format!("list {server}"))[0]["name"], "job");
+    tool.run(&format!("show {server} job"))
+        .expect(0)
+        .says(&format!(":{} sh", holder.id()));
+    finish(&holder);
+    waiter.expect_line("started");
+    finish(&waiter);
+
+    tool.run(&format!("run {server} --hold-at-least 1h job -- true"))
+        .expect(0);
+    tool.run(&format!("unlock {server} --force job"))
+        .expect(0)
+        .says("removed from job");
+    tool.run(&format!("run {server} -s -w 10 job -- true"))
+        .expect(0);
+    let report = tool.run(&format!("check {server}")).expect(0).stdout;
+    assert_eq!(
+        report.matches(" connection ").count(),
+        primaries,
+        "{report}"
+    );
+}
+
+fn url_flags(urls: Vec<String>) -> String {
+    format!("--url {}", urls.join(" --url "))
+}
+
+#[test]
+fn a_unix_socket_by_a_flag_that_overrides_the_variable() {
+    let (server, other) = (Server::builder().unix_socket().start(), Server::start());
+    exercise(&Tool::on(&other), &url_flags(vec![server.unix_url()]), 1);
+    assert!(other.keys().is_empty());
+}
+
+#[test]
+fn cluster() {
+    let cluster = Cluster::start();
+    exercise(
+        &Tool::default(),
+        &format!("--cluster {}", url_flags(cluster.urls())),
+        3,
+    );
+}
+
+#[test]
+fn sentinel_with_a_password_on_the_primary() {
+    let group = Sentinels::builder()
+        .servers(Server::builder().password("secret"))
+        .start();
+    let tool = Tool::default().with("REDLATCH_PASSWORD", "secret");
+    exercise(
+        &tool,
+        &format!("--sentinel {} {}", Sentinels::NAME, url_flags(group.urls())),
+        1,
+    );
+}
+
+#[test]
+fn quorum_from_the_variable() {
+    let quorum = Quorum::start();
+    let tool = Tool::default().with("REDIS_URL", quorum.urls().join(" "));
+    exercise(&tool, "--quorum", 5);
+    quorum[..2].iter().for_each(Server::kill);
+    tool.run("run --quorum job -- true").expect(0);
+    quorum[2].kill();
+    tool.run("run --quorum -n job -- true").expect(69);
+}
