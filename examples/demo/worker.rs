@@ -1,0 +1,116 @@
+//! The child processes, and the locks they take.
+
+use std::any::Any;
+use std::io::stdin;
+use std::time::{Duration, Instant};
+
+use redlatch::blocking::{Client, Mutex, RwLock, Segmented};
+
+use crate::Result;
+use crate::shop::{PRODUCTS, Shop};
+
+pub const SELLER: &str = "seller";
+pub const VICTIM: &str = "victim";
+pub const LEASE: Duration = Duration::from_secs(1);
+
+/// The share of a seller's visits that only check the books.
+const AUDITS: f64 = 0.2;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Locking {
+    None,
+    Mutex,
+    RwLock,
+    Segmented,
+}
+
+impl Locking {
+    pub const ALL: [Self; 4] = [Self::None, Self::Mutex, Self::RwLock, Self::Segmented];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Mutex => "mutex",
+            Self::RwLock => "rwlock",
+            Self::Segmented => "segmented",
+        }
+    }
+}
+
+enum Locks {
+    None,
+    /// One visitor at a time.
+    Mutex(Mutex),
+    /// One seller, or any number of auditors.
+    RwLock(RwLock),
+    /// One visitor at a time for each segment of the products.
+    Segmented(Segmented),
+}
+
+impl Locks {
+    fn open(locking: Locking, url: &str) -> Result<Self> {
+        let client = Client::connect(url)?.with_lease(LEASE);
+        Ok(match locking {
+            Locking::None => Self::None,
+            Locking::Mutex => Self::Mutex(client.mutex("stock")),
+            Locking::RwLock => Self::RwLock(client.rwlock("stock")),
+            Locking::Segmented => Self::Segmented(client.segmented("stock", 64)?),
+        })
+    }
+
+    /// Returns a guard, which releases when it is dropped.
+    fn take(&self, product: u32, read_only: bool) -> Result<Box<dyn Any>> {
+        Ok(match self {
+            Self::None => Box::new(()),
+            Self::Mutex(lock) => Box::new(lock.lock()?),
+            Self::RwLock(lock) if read_only => Box::new(lock.read()?),
+            Self::RwLock(lock) => Box::new(lock.write()?),
+            Self::Segmented(locks) => Box::new(locks.lock(product.to_string())?),
+        })
+    }
+}
+
+/// The `main` of a child. Its arguments are the kind of locking and the server's URL.
+pub fn run(role: &str) -> Result<()> {
+    let arguments: Vec<_> = std::env::args().collect();
+    let [_, name, url] = &arguments[..] else {
+        return Err("a worker takes two arguments".into());
+    };
+    let locking = Locking::ALL
+        .into_iter()
+        .find(|locking| locking.name() == name);
+    let locks = Locks::open(locking.ok_or("unknown locking")?, url)?;
+    let mut shop = Shop::open(url)?;
+    println!("ready");
+    stdin().read_line(&mut String::new())?;
+
+    if role == SELLER {
+        return sell_out(&mut shop, &locks);
+    }
+    let _guard = locks.take(0, false)?;
+    println!("mid-sale with {} left", shop.left(0)?);
+    // The parent kills this process here, with the lock held.
+    stdin().read_line(&mut String::new())?;
+    Ok(())
+}
+
+fn sell_out(shop: &mut Shop, locks: &Locks) -> Result<()> {
+    let mut in_stock: Vec<u32> = (0..PRODUCTS).collect();
+    let mut worst_wait = Duration::ZERO;
+    let mut failed_audits = 0;
+    while let Some(&product) = fastrand::choice(&in_stock) {
+        let is_audit = fastrand::f64() < AUDITS;
+        let asked = Instant::now();
+        let _guard = locks.take(product, is_audit)?;
+        worst_wait = worst_wait.max(asked.elapsed());
+
+        if is_audit {
+            failed_audits += u32::from(!shop.balances(product)?);
+        } else if !shop.sell(product)? {
+            in_stock.retain(|&other| other != product);
+        }
+    }
+    println!("worst wait {}", worst_wait.as_micros());
+    println!("failed audits {failed_audits}");
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! The library against one real server: faults, timing, limits, and what it leaves behind.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod auto_traits;
+mod bad_input;
+mod blocking;
+mod cancellation;
+mod child;
+mod dead_processes;
+mod fences;
+mod footprint;
+mod in_process;
+mod leases;
+mod lifecycle;
+mod limits;
+mod many;
+mod observability;
+mod order;
+mod outages;
+mod plain_recipe;
+mod replies;
+mod rig;
+mod server_state;
+#[cfg(target_os = "linux")]
+mod wall_clock;
