@@ -44,16 +44,18 @@ impl Process {
 
     /// Runs this program again with piped input and output. There, [`child_role`] gives `role`.
     pub fn rerun(role: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        let mut command = Command::new(env::current_exe().expect("this program has a path"));
-        command.args(args).env(ROLE, role);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        Self::spawn(command)
+        Self::spawn(rerun_command(role, args))
     }
 
     /// Runs one test of this test binary again, by its full name (`module::test`). The test begins
     /// by asking [`child_role`] which side it is on.
     pub fn rerun_test(test: &str, role: &str) -> Self {
-        Self::rerun(role, [test, "--exact", "--nocapture", "--quiet"])
+        Self::spawn(Self::test_command(test, role))
+    }
+
+    /// The command of [`rerun_test`](Self::rerun_test), to adjust and then [`spawn`](Self::spawn).
+    pub fn test_command(test: &str, role: &str) -> Command {
+        rerun_command(role, [test, "--exact", "--nocapture", "--quiet"])
     }
 
     /// The process id.
@@ -132,6 +134,13 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn rerun_command(role: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(env::current_exe().expect("this program has a path"));
+    command.args(args).env(ROLE, role);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    command
 }
 
 /// The parent-death signal fires when the spawning *thread* ends, so one thread that never ends
