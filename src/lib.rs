@@ -1,1 +1,97 @@
-//! Distributed locks on Redis.
+//! Distributed locks on Redis that are fair, fenced and safe to cancel.
+//!
+//! Do not use one where the store can do the job alone: a transaction, a unique constraint or an
+//! atomic `DECR` is simpler and has no lease to outlive. Use one when the work spans systems, or
+//! is too costly to do twice.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> redlatch::Result<()> {
+//! let client = redlatch::Client::in_process(); // or `Client::connect("redis://…").await?`
+//! let guard = client.mutex("order:42").lock().await?;
+//! println!("charging under fence {}", guard.fence());
+//! guard.unlock().await?; // or drop it
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | let one process at a time work on a thing | [`Mutex`] |
+//! | let many read, or one write | [`RwLock`] |
+//! | cover any number of keys with a fixed number of locks | [`Segmented`] |
+//! | take several locks with no deadlock | [`Client::lock_many`] |
+//! | take a lock again while holding it | [`Owner`] |
+//! | release from another request or process | [`Ticket`] |
+//! | lock from a thread with no runtime | [`blocking`] |
+//!
+//! # Leases and fences
+//!
+//! A hold is a lease, so that a holder that dies does not keep the lock. The client renews it for
+//! as long as the guard lives. A holder that is cut off or paused for longer loses it:
+//! [`lost`](MutexGuard::lost) says so, and [`run`](MutexGuard::run) stops the work. No check can
+//! stop a write that is already on its way, so pass the [`fence`](MutexGuard::fence) to the store
+//! and have it refuse old ones.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | `rediss://` URLs, with rustls |
+//! | `metrics` | wait and hold times, contention, losses and reconnections, through the `metrics` crate |
+//! | `cli` | the `redlatch` command |
+
+#![forbid(unsafe_code)]
+#![deny(missing_docs, missing_debug_implementations)]
+
+mod backend;
+pub mod blocking;
+mod client;
+mod clock;
+mod engine;
+mod error;
+mod guard;
+mod keeper;
+mod keys;
+mod lease;
+mod limits;
+mod lock;
+mod multi;
+mod mutex;
+mod owner;
+mod queue;
+mod request;
+mod runtime;
+mod rwlock;
+mod scope;
+mod scripts;
+mod segmented;
+mod session;
+mod telemetry;
+mod token;
+
+pub use backend::{Credentials, ServerReport};
+pub use client::{Client, ClientBuilder, Holder, LockInfo, Waiter};
+pub use error::{Error, ErrorKind, Result};
+pub use lock::Lock;
+pub use multi::MultiGuard;
+pub use mutex::{LocalGuard, MaybeLocal, Mutex, MutexGuard, Ticket};
+pub use owner::Owner;
+pub use request::Mode;
+pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub use segmented::Segmented;
+
+/// Property tests run the same cases every time, unless `PROPTEST_CASES` asks for more.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() {
+        Config::default().cases
+    } else {
+        cases
+    };
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

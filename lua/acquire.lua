@@ -1,0 +1,46 @@
+-- Takes a lock, or a place in its line. Waiters send it again to refresh their entry, and a
+-- repeat that finds its own grant prolongs it.
+
+---@return integer # milliseconds until the first of the holders' leases ends, or -1
+local function next_expiry(hold)
+  local first = hold.mode == 'r'
+    and call('ZRANGE', stem .. ':readers', format('%d', millis()), '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+  return first and math.max(first - millis(), 0) or call('PTTL', key)
+end
+
+---@param mode 'w'|'r'
+---@param wait string empty for a try, else "<place> <stamp> <via> <channel>"
+---@return integer|integer[] # the fence, or when busy {next expiry, place, 1 if the holder is foreign}
+local function acquire(claim, mode, lease, wait)
+  local place, contact = string.match(wait, '^(%d+) (.*)$')
+  place = tonumber(place)
+  local in_line = place and place > 0
+
+  -- The fast path. It does not look at the line, whose waiters keep the key marked and so present.
+  if mode == 'w' and not in_line and call('SET', key, unparse('w', false, next_fence(), claim), 'NX', 'PX', lease) then
+    return spend_fence()
+  end
+
+  local hold = parse(call('GET', key))
+  if not holds(hold, claim) then
+    if not place and hold and hold.marked and has_room(hold, mode) then
+      hold = hand_over(hold) -- those who marked it may be dead
+    end
+    if not in_line and has_room(hold, mode) and not (hold and hold.marked) then
+      return grant(hold, claim, mode, lease).fence
+    end
+    if place then
+      place = enqueue(claim, place, mode .. ' ' .. lease .. ' ' .. contact)
+      hold = hand_over(hold, claim)
+    else
+      require_primary(claim)
+    end
+    if not holds(hold, claim) then
+      return { next_expiry(hold), place or 0, hold.mode and 0 or 1 }
+    end
+  end
+  prolong(hold, claim, lease)
+  return hold.fence
+end
+
+return each(acquire, 4)

@@ -1,0 +1,117 @@
+-- The line of waiting clients, and the hand-over to its head.
+--
+-- key              type        content
+-- <stem>:queue     sorted set  claim, scored by its place in line
+-- <stem>:waiters   hash        claim → "<refreshed> <mode> <lease> <stamp> <via> <channel>"
+--
+-- <refreshed>  the server's clock, in milliseconds, when the waiter last asked
+-- <stamp>      the client's clock when it sent that request; a hand-over echoes it, since the
+--              client must count its lease from an instant before the grant
+-- <via>        how the waiter hears: `c` a channel, `s` a shard channel, `p` by polling
+
+local REFRESH = 1000 -- waiters ask again at least this often
+local LAPSE = 2500 -- an entry that is not refreshed for this long is dead
+local RESERVATION = 3000 -- a hand-over lasts at most this long from the last refresh
+
+-- Puts a waiter in line, or refreshes it. Place 0 asks for the end of the line.
+---@return integer place
+local function enqueue(claim, place, details)
+  local queue, waiters = stem .. ':queue', stem .. ':waiters'
+  if place == 0 then
+    -- Places follow the clock, so one that is taken again after a lapse still sorts rightly.
+    local last = call('ZRANGE', queue, -1, -1, 'WITHSCORES')[2]
+    place = tonumber(call('ZSCORE', queue, claim)) or math.max((tonumber(last) or 0) + 1, micros())
+  end
+  call('ZADD', queue, format('%d', place), claim)
+  call('PEXPIRE', queue, LAPSE)
+  call('HSET', waiters, claim, format('%d ', millis()) .. details)
+  call('PEXPIRE', waiters, LAPSE)
+  return place
+end
+
+local function dequeue(claim)
+  call('ZREM', stem .. ':queue', claim)
+  call('HDEL', stem .. ':waiters', claim)
+end
+
+---@class Waiter
+---@field claim string
+---@field mode 'w'|'r'
+---@field reservation integer
+---@field stamp string
+---@field via 'c'|'s'|'p'
+---@field channel string
+
+---@return Waiter? # nothing if the entry has lapsed
+local function read_waiter(claim)
+  local refreshed, mode, lease, stamp, via, channel =
+    string.match(call('HGET', stem .. ':waiters', claim) or '', '^(%d+) ([wr]) ([1-9]%d*) (%d+) ([csp]) (.*)$')
+  -- The age is negative after the clock steps back.
+  local age = refreshed and math.abs(millis() - refreshed)
+  if age and age <= LAPSE then
+    local reservation = math.min(tonumber(lease), RESERVATION - age)
+    return { claim = claim, mode = mode, reservation = reservation, stamp = stamp, via = via, channel = channel }
+  end
+end
+
+-- A waiter whose process died has left its channel. Without the right to ask, assume it lives.
+---@param waiter Waiter
+local function is_listening(waiter)
+  return waiter.via == 'p'
+    or redis.pcall('PUBSUB', waiter.via == 's' and 'SHARDNUMSUB' or 'NUMSUB', waiter.channel)[2] ~= 0
+end
+
+-- The head of the line, after dropping the dead. The `caller` is evidently alive.
+---@return Waiter?
+local function first_waiter(caller)
+  while true do
+    local claim = call('ZRANGE', stem .. ':queue', 0, 0)[1]
+    if not claim then
+      return nil
+    end
+    local waiter = read_waiter(claim)
+    if waiter and (claim == caller or is_listening(waiter)) then
+      return waiter
+    end
+    dequeue(claim)
+  end
+end
+
+-- Tells a waiter that it holds the lock with `fence`, or with fence 0 that it should ask again.
+-- If the message is denied or lost, the waiter's next refresh finds the same.
+---@param waiter Waiter?
+local function notify(waiter, fence)
+  if waiter and waiter.via ~= 'p' then
+    local message = format('%s:%d:%d:', waiter.stamp, fence, #waiter.claim) .. waiter.claim .. key
+    redis.pcall(waiter.via == 's' and 'SPUBLISH' or 'PUBLISH', waiter.channel, message)
+  end
+end
+
+-- Reserves the lock for as many at the head of the line as it has room for, and leaves it
+-- marked if any still wait.
+---@param hold Hold?
+---@return Hold?
+local function hand_over(hold, caller)
+  local brief = false
+  while has_room(hold, 'r') do
+    local waiter = first_waiter(caller)
+    if not waiter or not has_room(hold, waiter.mode) then
+      break
+    end
+    dequeue(waiter.claim)
+    hold = grant(hold, waiter.claim, waiter.mode, waiter.reservation)
+    brief = brief or waiter.reservation < REFRESH
+    if waiter.claim ~= caller then
+      notify(waiter, hold.fence)
+    end
+  end
+  if brief then
+    -- The new holder could die and expire before the next in line hears of its lease.
+    notify(first_waiter(caller), 0)
+  end
+  if hold and hold.mode and hold.marked ~= (call('EXISTS', stem .. ':queue') == 1) then
+    hold.marked = not hold.marked
+    call('SETRANGE', key, 5, hold.marked and '+' or '-')
+  end
+  return hold
+end

@@ -1,0 +1,24 @@
+-- Prolongs a hold. It never shortens one, and never makes one.
+--
+-- It declares only keys that exist while the lock is held, so a cluster runs it even while the
+-- slot is moving: the lock's key alone for writers, and with <stem>:readers for readers.
+
+local for_readers = #KEYS > #ARGV / 3
+
+---@return 0|1 # whether the grant still stands
+local function renew(claim, fence, lease)
+  stem = for_readers and string.sub(stem, 1, -#':readers' - 1)
+  local value = redis.pcall('GET', key)
+  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
+    error(value.err, 0)
+  end
+  local hold = type(value) == 'string' and parse(value)
+  if hold and hold.mode == (for_readers and 'r' or 'w') and holds(hold, claim, fence) then
+    prolong(hold, claim, lease)
+    return 1
+  end
+  require_primary(claim)
+  return 0
+end
+
+return each(renew, 3, for_readers and 2 or 1)

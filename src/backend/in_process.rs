@@ -1,0 +1,113 @@
+//! The backend of a client with no server.
+//!
+//! The local queue already keeps the client's tasks apart, and there are no others, so this
+//! grants whatever it is asked. It remembers only what outlives a guard.
+
+use std::time::Instant;
+
+use ahash::AHashMap;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::{Backend, Lane};
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::keys::Key;
+use crate::request::{
+    ArrayAction, Busy, Mode, Op, Outcome, Reply, Request, ServerFence, Snapshot, Transfer,
+};
+use crate::token::Claim;
+
+#[derive(Default)]
+pub(crate) struct InProcess(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    last_fence: ServerFence,
+    /// Holds that no guard has, detached or left to run out, with when they end.
+    unattended: AHashMap<Key, (Claim, Instant)>,
+    /// The number of those at which the expired are next cleared out.
+    sweep_at: usize,
+    arrays: AHashMap<Key, u32>,
+}
+
+impl State {
+    fn serve(&mut self, Request { key, op, .. }: &Request, now: Instant) -> Reply {
+        let unattended = self
+            .unattended
+            .get(key)
+            .filter(|(_, ends)| now < *ends)
+            .cloned();
+        let is_unattended = |claim: &Claim| {
+            unattended
+                .as_ref()
+                .is_some_and(|(holder, _)| holder == claim)
+        };
+        match op {
+            Op::Acquire { .. } | Op::Convert { .. } => match &unattended {
+                Some((_, ends)) => Reply::Busy(Busy {
+                    ask_in: Some(*ends - now),
+                    ..Busy::default()
+                }),
+                None => {
+                    self.last_fence += 1;
+                    Reply::Granted(self.last_fence)
+                }
+            },
+            Op::Release { claim } => {
+                if unattended.is_none() || is_unattended(claim) {
+                    self.unattended.remove(key);
+                }
+                Reply::Done(true)
+            }
+            Op::Renew { .. } | Op::RaiseFence { .. } => Reply::Done(true),
+            Op::Transfer {
+                grant,
+                purpose: Transfer::Resume,
+                ..
+            } => Reply::Done(is_unattended(&grant.claim) && self.unattended.remove(key).is_some()),
+            Op::Transfer { to, lease, .. } => {
+                if self.unattended.len() >= self.sweep_at {
+                    self.unattended.retain(|_, (_, ends)| now < *ends);
+                    self.sweep_at = self.unattended.len() * 2;
+                }
+                self.unattended
+                    .insert(key.clone(), (to.clone(), now + *lease));
+                Reply::Done(true)
+            }
+            Op::Inspect => Reply::Seen(Box::new(Snapshot {
+                mode: unattended.is_some().then_some(Mode::Write),
+                holders: unattended
+                    .into_iter()
+                    .map(|(claim, ends)| (claim, Some(ends - now)))
+                    .collect(),
+                ..Snapshot::default()
+            })),
+            Op::ForceUnlock { .. } => {
+                self.unattended.remove(key);
+                Reply::Done(true)
+            }
+            Op::Array { action, count } => Reply::Count(match action {
+                ArrayAction::Open => *self.arrays.entry(key.clone()).or_insert(*count),
+                ArrayAction::Read => self.arrays.get(key).copied().unwrap_or(0),
+                ArrayAction::Remove => self.arrays.remove(key).unwrap_or(0),
+            }),
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for InProcess {
+    /// Never waits, so the engine can call it in place.
+    async fn call(&self, requests: &[Request], _: Lane) -> Vec<Outcome> {
+        let mut state = self.0.lock();
+        requests
+            .iter()
+            .map(|request| Ok(state.serve(request, Clock::Tokio.now())))
+            .collect()
+    }
+
+    async fn scan(&self) -> Result<Vec<Key>> {
+        Ok(self.0.lock().unattended.keys().cloned().collect())
+    }
+}

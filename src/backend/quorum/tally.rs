@@ -1,0 +1,199 @@
+//! Counts the servers' answers to one request.
+
+use crate::error::{Error, ErrorKind};
+use crate::request::{Busy, Failure, Op, Outcome, Reply, Snapshot, took_effect};
+use crate::token::Claim;
+
+/// A quorum's version of a lock is its servers' versions, joined by this.
+pub(super) const VERSION_SEPARATOR: &str = ",";
+
+/// Of the servers that are configured, not of those that can be reached.
+pub(super) fn majority(servers: usize) -> usize {
+    servers / 2 + 1
+}
+
+/// The error for too few good answers: the servers' own, if it alone rules out a majority.
+pub(super) fn no_majority<'a>(errors: impl Iterator<Item = &'a Error>, servers: usize) -> Error {
+    let (passing, lasting): (Vec<_>, Vec<_>) = errors.partition(|error| error.is_transient());
+    if lasting.len() > servers - majority(servers) {
+        return lasting[0].clone();
+    }
+    let cause = passing
+        .into_iter()
+        .chain(lasting)
+        .next()
+        .cloned()
+        .unwrap_or_else(Error::silence);
+    Error::new(
+        ErrorKind::Unavailable,
+        format_args!("no majority of {servers} servers: {cause}"),
+    )
+}
+
+/// Each server's outcome, or `None` where it has not answered.
+pub(super) struct Votes<'a>(Vec<Option<&'a Outcome>>);
+
+impl<'a> Votes<'a> {
+    /// The votes on the `nth` request of a batch.
+    pub(super) fn on(nth: usize, ballots: &'a [Option<Vec<Outcome>>]) -> Self {
+        Self(
+            ballots
+                .iter()
+                .map(|ballot| ballot.as_ref()?.get(nth))
+                .collect(),
+        )
+    }
+
+    /// Whether the servers that have not answered can no longer change the outcome.
+    pub(super) fn is_decided(&self, op: &Op) -> bool {
+        let is_hopeless = self.failures().count() > self.0.len() - self.majority();
+        // Versions are needed from all, so that forcing a lock leaves nothing on a minority.
+        is_hopeless
+            || (!matches!(op, Op::Inspect)
+                && (self.ayes() >= self.majority() || self.is_defeated()))
+    }
+
+    pub(super) fn outcome(&self, op: &Op) -> Outcome {
+        let has_quorum = self.replies().count() >= self.majority();
+        let reply = match op {
+            _ if !has_quorum => None,
+            Op::Acquire { .. } if self.ayes() >= self.majority() => self
+                .replies()
+                .filter_map(|reply| {
+                    if let Reply::Granted(fence) = reply {
+                        Some(*fence)
+                    } else {
+                        None
+                    }
+                })
+                .max()
+                .map(Reply::Granted),
+            Op::Acquire { .. } => Some(Reply::Busy(self.busy())),
+            Op::Inspect => Some(Reply::Seen(Box::new(self.snapshot()))),
+            Op::Array { count, .. } => Some(Reply::Count(self.count(*count))),
+            // Nothing is left on a majority, whether or not all of that had it.
+            Op::Release { .. } => Some(Reply::Done(!self.is_defeated())),
+            _ if self.is_defeated() => Some(Reply::Done(false)),
+            Op::ForceUnlock { .. } => Some(Reply::Done(true)),
+            _ => (self.ayes() >= self.majority()).then_some(Reply::Done(true)),
+        };
+        reply.ok_or_else(|| Failure {
+            error: no_majority(self.failures().map(|failure| &failure.error), self.0.len()),
+            may_have_run: self.0.iter().any(|vote| vote.is_none_or(took_effect)),
+        })
+    }
+
+    fn majority(&self) -> usize {
+        majority(self.0.len())
+    }
+
+    fn replies(&self) -> impl Iterator<Item = &'a Reply> {
+        self.0.iter().filter_map(|vote| (*vote)?.as_ref().ok())
+    }
+
+    fn failures(&self) -> impl Iterator<Item = &'a Failure> {
+        self.0.iter().filter_map(|vote| (*vote)?.as_ref().err())
+    }
+
+    fn ayes(&self) -> usize {
+        self.replies()
+            .filter(|reply| matches!(reply, Reply::Granted(_) | Reply::Done(true)))
+            .count()
+    }
+
+    /// Whether so many said no that the rest are no majority. Silence is not a no.
+    fn is_defeated(&self) -> bool {
+        let noes = self
+            .replies()
+            .filter(|reply| matches!(reply, Reply::Busy(_) | Reply::Done(false)))
+            .count();
+        noes > self.0.len() - self.majority() && self.replies().count() >= self.majority()
+    }
+
+    fn busy(&self) -> Busy {
+        let answers = || {
+            self.replies().filter_map(|reply| {
+                if let Reply::Busy(busy) = reply {
+                    Some(busy)
+                } else {
+                    None
+                }
+            })
+        };
+        let place = answers().map(|busy| busy.place).max().unwrap_or(0);
+        let places_differ = answers().any(|busy| busy.place != place);
+        Busy {
+            ask_in: answers().filter_map(|busy| busy.ask_in).min(),
+            place,
+            // Asking again soon gives every server the same place.
+            poll: places_differ || answers().any(|busy| busy.poll),
+            split: self.ayes() > 0,
+            // A server that has not answered may yet queue or grant.
+            uncertain: self.replies().count() < self.0.len(),
+        }
+    }
+
+    /// `wanted` if a majority has it on record, else whichever count stands in its way.
+    fn count(&self, wanted: u32) -> u32 {
+        let counts = || {
+            self.replies().filter_map(|reply| {
+                if let Reply::Count(count) = reply {
+                    Some(*count)
+                } else {
+                    None
+                }
+            })
+        };
+        if wanted > 0 && counts().filter(|&count| count == wanted).count() >= self.majority() {
+            return wanted;
+        }
+        counts().filter(|&count| count != wanted).max().unwrap_or(0)
+    }
+
+    /// The holders that a majority may have, and the longest of the lines.
+    fn snapshot(&self) -> Snapshot {
+        let seen = |vote: &Option<&'a Outcome>| {
+            if let Some(Ok(Reply::Seen(snapshot))) = vote {
+                Some(&**snapshot)
+            } else {
+                None
+            }
+        };
+        let snapshots = || self.0.iter().filter_map(seen);
+        let unknown = self.0.len() - snapshots().count();
+        let support = |claim: &Claim| {
+            snapshots()
+                .filter(|it| it.holders.iter().any(|(holder, _)| holder == claim))
+                .count()
+        };
+
+        let versions: Vec<_> = self
+            .0
+            .iter()
+            .map(|vote| seen(vote).map_or("", |it| &it.version))
+            .collect();
+        let mut merged = Snapshot {
+            version: versions.join(VERSION_SEPARATOR),
+            ..Snapshot::default()
+        };
+        for snapshot in snapshots() {
+            for holder in snapshot
+                .holders
+                .iter()
+                .filter(|(claim, _)| support(claim) + unknown >= self.majority())
+            {
+                if merged.holders.iter().all(|(known, _)| *known != holder.0) {
+                    merged.holders.push(holder.clone());
+                    merged.mode = snapshot.mode;
+                }
+            }
+            if snapshot.waiters.len() > merged.waiters.len() {
+                merged.waiters.clone_from(&snapshot.waiters);
+            }
+        }
+        merged
+            .waiters
+            .retain(|(waiter, _)| merged.holders.iter().all(|(holder, _)| holder != waiter));
+        merged
+    }
+}

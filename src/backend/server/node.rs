@@ -1,0 +1,148 @@
+//! One server, and the few connections that a client keeps to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::Shared;
+use super::endpoint::Endpoint;
+use super::link::Link;
+use super::subscriptions::Via;
+use crate::backend::Lane;
+use crate::telemetry;
+
+/// WAIT stalls its connection, so it gets others than the rest, and at most this many.
+const WAIT_LINKS: usize = 4;
+
+pub(super) struct Node {
+    pub address: String,
+    pub endpoint: Endpoint,
+    shared: Arc<Shared>,
+    keeper_link: Mutex<Option<Arc<Link>>>,
+    shard_channel_link: Mutex<Option<Arc<Link>>>,
+    direct_link: Mutex<Option<(runtime::Id, Arc<Link>)>>,
+    idle_wait_links: Mutex<Vec<Arc<Link>>>,
+    wait_permits: Semaphore,
+}
+
+impl Node {
+    pub(super) fn new(endpoint: Endpoint, shared: &Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self {
+            address: endpoint.address(),
+            endpoint,
+            shared: shared.clone(),
+            keeper_link: Mutex::default(),
+            shard_channel_link: Mutex::default(),
+            direct_link: Mutex::default(),
+            idle_wait_links: Mutex::default(),
+            wait_permits: Semaphore::new(WAIT_LINKS),
+        })
+    }
+
+    /// The connection for a lane. The keeper's serves both while the direct one is not open.
+    pub(super) fn link(&self, lane: Lane, distrust: Option<Duration>) -> Arc<Link> {
+        if distrust.is_some() {
+            self.direct_link
+                .lock()
+                .take_if(|(_, link)| link.is_open() && link.is_spent(distrust));
+        }
+        let direct = if lane == Lane::Direct {
+            self.open_direct_link()
+        } else {
+            None
+        };
+        direct.unwrap_or_else(|| self.keeper_driven(&self.keeper_link, distrust))
+    }
+
+    /// The connection that subscribes.
+    pub(super) fn listener(&self, is_sharded: bool, distrust: Option<Duration>) -> Arc<Link> {
+        self.keeper_driven(self.listener_slot(is_sharded), distrust)
+    }
+
+    /// How `channel` is heard, if the client is subscribed already.
+    pub(super) fn listens_via(&self, channel: &[u8], is_sharded: bool) -> Option<Via> {
+        self.listener_slot(is_sharded)
+            .lock()
+            .as_ref()?
+            .subscriptions
+            .touch(channel)
+    }
+
+    /// A connection of the caller's own, to be given back with [`Node::reuse`].
+    pub(super) async fn wait_link(&self) -> (Arc<Link>, Option<SemaphorePermit<'_>>) {
+        let permit = self.wait_permits.acquire().await.ok();
+        let idle = self
+            .idle_wait_links
+            .lock()
+            .pop()
+            .filter(|link| link.is_open());
+        (
+            idle.unwrap_or_else(|| self.open(self.shared.keeper.handle())),
+            permit,
+        )
+    }
+
+    pub(super) fn reuse(&self, wait_link: Arc<Link>) {
+        self.idle_wait_links.lock().push(wait_link);
+    }
+
+    /// Drops every connection, so that the next one resolves the name again.
+    pub(super) fn hang_up(&self) {
+        self.direct_link.lock().take();
+        self.idle_wait_links.lock().clear();
+        for slot in [&self.keeper_link, &self.shard_channel_link] {
+            let link = slot.lock().clone();
+            link.inspect(|link| link.retire());
+        }
+    }
+
+    fn listener_slot(&self, is_sharded: bool) -> &Mutex<Option<Arc<Link>>> {
+        if is_sharded {
+            &self.shard_channel_link
+        } else {
+            &self.keeper_link
+        }
+    }
+
+    fn keeper_driven(
+        &self,
+        slot: &Mutex<Option<Arc<Link>>>,
+        distrust: Option<Duration>,
+    ) -> Arc<Link> {
+        let mut slot = slot.lock();
+        if let Some(link) = slot.as_ref().filter(|link| !link.is_spent(distrust)) {
+            return link.clone();
+        }
+        let link = self.open(self.shared.keeper.handle());
+        let spent = slot.replace(link.clone());
+        drop(slot);
+        if let Some(spent) = spent {
+            if spent.was_opened() {
+                telemetry::reconnecting(&self.address);
+            }
+            spent.retire();
+        }
+        link
+    }
+
+    fn open_direct_link(&self) -> Option<Arc<Link>> {
+        let here = Handle::try_current().ok()?;
+        let mut slot = self.direct_link.lock();
+        match &*slot {
+            Some((runtime, link)) if *runtime == here.id() && !link.is_spent(None) => {
+                link.is_open().then(|| link.clone())
+            }
+            _ => {
+                *slot = Some((here.id(), self.open(&here)));
+                None
+            }
+        }
+    }
+
+    fn open(&self, runtime: &Handle) -> Arc<Link> {
+        Link::open(self.endpoint.clone(), &self.shared, runtime)
+    }
+}

@@ -1,0 +1,97 @@
+//! What a server says of itself.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use redis::{InfoDict, Value};
+
+use super::Shared;
+use super::node::Node;
+use crate::backend::Lane;
+use crate::error::{Error, Result};
+use crate::telemetry;
+
+/// The state of one primary, from [`Client::diagnose`](crate::Client::diagnose).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerReport {
+    /// Its host and port, or the path of its socket.
+    pub address: String,
+    /// Why it could not be examined. The fields below then say nothing.
+    pub error: Option<Error>,
+    /// Whether the client may subscribe to its channel. If not, its waiters poll.
+    pub can_notify: bool,
+    /// Its `maxmemory-policy`, unless INFO is denied.
+    pub eviction_policy: Option<String>,
+    /// Whether that policy can remove a held lock.
+    pub may_evict: bool,
+    /// How many replicas are connected to it, unless INFO is denied.
+    pub replicas: Option<u32>,
+}
+
+impl ServerReport {
+    pub(crate) fn new(address: String, examined: Result<(Facts, bool)>) -> Self {
+        let error = examined.as_ref().err().cloned();
+        let (facts, can_notify) = examined.unwrap_or_default();
+        Self {
+            address,
+            error,
+            can_notify,
+            may_evict: facts.may_evict(),
+            eviction_policy: facts.eviction_policy,
+            replicas: facts.replicas,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Facts {
+    /// `standalone`, `cluster` or `sentinel`.
+    pub(super) mode: String,
+    /// Differs between any two running servers.
+    pub(super) run_id: Option<String>,
+    eviction_policy: Option<String>,
+    replicas: Option<u32>,
+}
+
+impl Facts {
+    fn may_evict(&self) -> bool {
+        self.eviction_policy
+            .as_ref()
+            .is_some_and(|policy| policy != "noeviction")
+    }
+}
+
+impl Node {
+    /// Asks the server about itself, and warns, once for the client, if it can evict locks.
+    pub(super) async fn probe(&self, shared: &Shared) -> Result<Facts> {
+        let link = self.link(Lane::Keeper, None);
+        let (hello, info) = (redis::cmd("HELLO"), redis::cmd("INFO"));
+        let (hello, info) = tokio::join!(link.send(&hello), link.send(&info));
+        let hello = hello.map_err(|fault| fault.at(&self.address))?;
+        let mode = hello
+            .as_map_iter()
+            .into_iter()
+            .flatten()
+            .find(|(name, _)| text(name) == "mode")
+            .map(|(_, mode)| text(mode));
+        // An ACL may deny INFO, and locks work without it.
+        let info = InfoDict::new(&info.as_ref().map(text).unwrap_or_default());
+        let facts = Facts {
+            mode: mode.unwrap_or_default(),
+            run_id: info.get("run_id"),
+            eviction_policy: info.get("maxmemory_policy"),
+            replicas: info.get("connected_slaves"),
+        };
+        if facts.may_evict() && !shared.warned_of_eviction.swap(true, Relaxed) {
+            telemetry::may_evict(
+                &self.address,
+                facts.eviction_policy.as_deref().unwrap_or_default(),
+            );
+        }
+        Ok(facts)
+    }
+}
+
+pub(super) fn text(value: &Value) -> String {
+    redis::from_redis_value_ref(value).unwrap_or_default()
+}

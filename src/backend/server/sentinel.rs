@@ -1,0 +1,189 @@
+//! Follows the primary that the sentinels name.
+//!
+//! An old primary goes on taking writes for a while and then loses them, so the client must
+//! leave it when the switch is announced, not when it starts to refuse.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use tokio::sync::Notify;
+
+use super::discovery::SEARCH_PAUSE;
+use super::endpoint::Endpoint;
+use super::fault::Fault;
+use super::link::connect;
+use super::report::text;
+use super::routes::{ALL_SLOTS, Routes};
+use crate::error::{Error, Result};
+
+/// How often a sentinel is asked with no announcement, which also shows if its link is half-open.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// One sentinel's view. Each failover has a higher epoch.
+#[derive(Clone)]
+struct View {
+    epoch: u64,
+    host: String,
+    port: u16,
+}
+
+struct Follower<'a> {
+    routes: &'a Routes,
+    primary: Endpoint,
+    name: &'a str,
+    views: Mutex<Vec<Option<Result<View>>>>,
+    followed: Mutex<Option<View>>,
+}
+
+pub(super) async fn follow(
+    sentinels: Vec<Endpoint>,
+    primary: Endpoint,
+    name: &str,
+    routes: &Routes,
+) {
+    let follower = Follower {
+        routes,
+        primary,
+        name,
+        views: Mutex::new(vec![None; sentinels.len()]),
+        followed: Mutex::default(),
+    };
+    let bells: Vec<_> = sentinels.iter().map(|_| Arc::new(Notify::new())).collect();
+    let watchers = sentinels
+        .iter()
+        .zip(&bells)
+        .enumerate()
+        .map(|(index, (sentinel, bell))| follower.watch(index, sentinel, bell));
+    let pass_on_doubts = async {
+        loop {
+            routes.doubted().await;
+            bells.iter().for_each(|bell| bell.notify_one());
+            tokio::time::sleep(SEARCH_PAUSE).await;
+        }
+    };
+    tokio::join!(join_all(watchers), pass_on_doubts);
+}
+
+impl Follower<'_> {
+    /// Asks one sentinel whenever `bell` rings, which its own announcements do too.
+    async fn watch(&self, index: usize, sentinel: &Endpoint, bell: &Arc<Notify>) {
+        let mut connection = None;
+        loop {
+            let view = self
+                .routes
+                .shared
+                .in_time(self.ask(&mut connection, sentinel, bell))
+                .await
+                .flatten();
+            if view.is_err() {
+                connection = None;
+                tokio::time::sleep(SEARCH_PAUSE).await;
+            }
+            self.consider(
+                index,
+                view.map_err(|error| error.at(format_args!("sentinel {}", sentinel.address()))),
+            );
+            let _ = tokio::time::timeout(HEARTBEAT, bell.notified()).await;
+        }
+    }
+
+    async fn ask(
+        &self,
+        connection: &mut Option<MultiplexedConnection>,
+        sentinel: &Endpoint,
+        bell: &Arc<Notify>,
+    ) -> Result<View> {
+        let failed = |error| Error::from(Fault::from_connecting(&error, None));
+        let connection = match connection {
+            Some(connection) => connection,
+            None => {
+                let bell = bell.clone();
+                let ring = move |_| {
+                    bell.notify_one();
+                    Ok(())
+                };
+                let connection =
+                    connection.insert(connect(sentinel, &self.routes.shared, ring).await?);
+                // The leader of a failover names the new primary from its promotion on.
+                connection
+                    .subscribe(&["+switch-master", "+promoted-slave"])
+                    .await
+                    .map_err(failed)?;
+                connection
+            }
+        };
+        // The address is asked for second, so it is at least as new as the epoch.
+        let mut commands = redis::pipe();
+        commands
+            .cmd("SENTINEL")
+            .arg("MASTER")
+            .arg(self.name)
+            .cmd("SENTINEL")
+            .arg("GET-MASTER-ADDR-BY-NAME")
+            .arg(self.name);
+        let replies = connection
+            .send_packed_commands(&commands, 0, 2)
+            .await
+            .map_err(failed)?;
+        let unknown = || Error::invalid(format_args!("it knows no primary named {:?}", self.name));
+        let [details, address] = replies.try_into().map_err(|_| unknown())?;
+        let address: Option<(String, u16)> = address
+            .extract_error()
+            .and_then(|it| Ok(redis::from_redis_value(it)?))
+            .map_err(failed)?;
+        let (host, port) = address.ok_or_else(unknown)?;
+        let epoch = details
+            .as_map_iter()
+            .into_iter()
+            .flatten()
+            .find(|(field, _)| text(field) == "config-epoch");
+        Ok(View {
+            epoch: epoch
+                .and_then(|(_, epoch)| text(epoch).parse().ok())
+                .unwrap_or(0),
+            host,
+            port,
+        })
+    }
+
+    fn consider(&self, index: usize, view: Result<View>) {
+        let mut views = self.views.lock();
+        views[index] = Some(view);
+        let answers = || views.iter().flatten().flatten();
+        let Some(newest) = answers().max_by_key(|view| view.epoch) else {
+            let errors = views
+                .iter()
+                .flatten()
+                .filter_map(|view| view.as_ref().err());
+            if let Some(error) = errors
+                .min_by_key(|error| error.is_transient())
+                .filter(|_| views.iter().all(Option::is_some))
+            {
+                self.routes.publish_failure(error.clone());
+            }
+            return;
+        };
+        // A sentinel that is behind must not lead back to an old primary. A majority that agrees
+        // is not behind, whatever its epoch: the sentinels may have been set up anew.
+        let is_same = |one: &View, other: &View| (&one.host, one.port) == (&other.host, other.port);
+        let has_majority = answers().filter(|view| is_same(view, newest)).count() > views.len() / 2;
+        let mut followed = self.followed.lock();
+        if followed
+            .as_ref()
+            .is_some_and(|old| newest.epoch <= old.epoch && (is_same(old, newest) || !has_majority))
+        {
+            return;
+        }
+        *followed = Some(newest.clone());
+        let (node, shared) = (
+            self.routes
+                .node_at(self.primary.at(&newest.host, newest.port)),
+            self.routes.shared.clone(),
+        );
+        self.routes.publish(vec![(ALL_SLOTS, node.clone())]);
+        tokio::spawn(async move { node.probe(&shared).await });
+    }
+}

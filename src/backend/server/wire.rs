@@ -1,0 +1,289 @@
+//! Requests as script calls, and replies and messages as values. The other half is in `lua/`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use redis::{Cmd, RedisWrite, Value};
+
+use super::fault::Fault;
+use super::subscriptions::Via;
+use crate::error::{Error, ErrorKind};
+use crate::keys::Namespace;
+use crate::request::{
+    ArrayAction, Busy, FENCE_LIMIT, Kind, Mode, Notice, Op, Reply, Request, ServerFence, Snapshot,
+    Transfer, Wait,
+};
+use crate::scripts::{self, Script};
+use crate::token::Claim;
+
+/// What a batch's requests have in common.
+pub(super) struct Envelope<'a> {
+    pub names: &'a Namespace,
+    /// The slot whose fence counter to use.
+    pub slot: u16,
+    /// How this client hears of hand-overs. With `None` it cannot yet, and must not queue.
+    pub contact: Option<(Via, &'a [u8])>,
+}
+
+impl Envelope<'_> {
+    /// The script call for a batch: by its hash, or `in_full` for a server that lacks the script.
+    pub(super) fn call(&self, kind: Kind, requests: &[Request], in_full: bool) -> Cmd {
+        let script = script(kind);
+        let key_count = match kind {
+            Kind::RenewWrite => requests.len(),
+            Kind::RenewRead => requests.len() * 2,
+            _ => requests.len() * 2 + 1,
+        };
+        let mut call = Cmd::with_capacity(4 + requests.len() * 7, 96 + requests.len() * 192);
+        if in_full {
+            call.arg("EVAL").arg(script.source)
+        } else {
+            call.arg("EVALSHA").arg(script.sha())
+        }
+        .arg(key_count);
+
+        let mut name = Vec::with_capacity(96);
+        for Request { key, .. } in requests {
+            call.write_arg(key.bytes());
+            if kind != Kind::RenewWrite {
+                name.clear();
+                self.names.write_stem(key, &mut name);
+                name.extend_from_slice(if kind == Kind::RenewRead {
+                    b":readers"
+                } else {
+                    b""
+                });
+                call.write_arg(&name);
+            }
+        }
+        if !matches!(kind, Kind::RenewWrite | Kind::RenewRead) {
+            name.clear();
+            self.names.write_counter(self.slot, &mut name);
+            call.write_arg(&name);
+        }
+        requests
+            .iter()
+            .for_each(|request| self.write_arguments(request, &mut call));
+        call
+    }
+
+    fn write_arguments(&self, request: &Request, call: &mut Cmd) {
+        match &request.op {
+            Op::Acquire {
+                claim,
+                mode,
+                lease,
+                wait,
+            } => call
+                .arg(claim.as_str())
+                .arg(letter(*mode))
+                .arg(millis(*lease))
+                .arg(self.wait_argument(*wait, request.id)),
+            Op::Release { claim } => call.arg(claim.as_str()),
+            Op::Renew { grant, lease } => call
+                .arg(grant.claim.as_str())
+                .arg(grant.fence)
+                .arg(millis(*lease)),
+            Op::Convert { grant, to } => call
+                .arg(grant.claim.as_str())
+                .arg(grant.fence)
+                .arg(letter(*to)),
+            Op::Transfer {
+                grant,
+                to,
+                lease,
+                purpose,
+            } => {
+                let expiry = if *purpose == Transfer::Park {
+                    "exactly"
+                } else {
+                    "at-least"
+                };
+                call.arg(grant.claim.as_str())
+                    .arg(grant.fence)
+                    .arg(to.as_str())
+                    .arg(millis(*lease))
+                    .arg(expiry)
+            }
+            Op::RaiseFence { claim, fence } => call.arg(claim.as_str()).arg(fence),
+            Op::Inspect => call.arg(""),
+            Op::ForceUnlock { version } => call.arg(version),
+            Op::Array {
+                action: ArrayAction::Open,
+                count,
+            } => call.arg("open").arg(count),
+            Op::Array {
+                action: ArrayAction::Read,
+                count,
+            } => call.arg("read").arg(count),
+            Op::Array {
+                action: ArrayAction::Remove,
+                count,
+            } => call.arg("remove").arg(count),
+        };
+    }
+
+    fn wait_argument(&self, wait: Wait, stamp: u64) -> Vec<u8> {
+        let (place, (via, channel)) = match (wait, self.contact) {
+            (Wait::No, _) | (_, None) => return Vec::new(),
+            (Wait::First, Some(contact)) => (0, contact),
+            (Wait::Again { place }, Some(contact)) => (place, contact),
+        };
+        let via = match via {
+            Via::Channel => 'c',
+            Via::ShardChannel => 's',
+            Via::Polling => 'p',
+        };
+        let mut argument = Vec::with_capacity(48 + channel.len());
+        let _ = write!(argument, "{place} {stamp} {via} ");
+        argument.extend_from_slice(channel);
+        argument
+    }
+
+    /// Reads a script's reply, which must have an entry for each request.
+    pub(super) fn replies(
+        &self,
+        requests: &[Request],
+        reply: Value,
+    ) -> Result<Vec<Result<Reply, Fault>>, Fault> {
+        match reply {
+            Value::Array(entries) if entries.len() == requests.len() => Ok(requests
+                .iter()
+                .zip(entries)
+                .map(|(request, entry)| self.reply(&request.op, entry))
+                .collect()),
+            _ => Err(unexpected()),
+        }
+    }
+
+    fn reply(&self, op: &Op, entry: Value) -> Result<Reply, Fault> {
+        Ok(match (op, entry) {
+            (_, Value::BulkString(text)) => {
+                let mut fault = Fault::from_text(&String::from_utf8_lossy(&text));
+                // A script is not rolled back.
+                fault.failure.may_have_run = true;
+                return Err(fault);
+            }
+            (Op::Acquire { wait, .. }, busy @ Value::Array(_)) => {
+                let (left, place, is_foreign): (i64, u64, bool) =
+                    redis::from_redis_value(busy).map_err(|_| unexpected())?;
+                // A key still exists in the millisecond of its expiry.
+                let expiry = u64::try_from(left)
+                    .ok()
+                    .map(|left| Duration::from_millis(left + 1));
+                let must_subscribe = *wait != Wait::No && self.contact.is_none();
+                let poll = is_foreign || matches!(self.contact, Some((Via::Polling, _)));
+                Reply::Busy(Busy {
+                    ask_in: if must_subscribe {
+                        Some(Duration::ZERO)
+                    } else {
+                        expiry
+                    },
+                    place,
+                    poll,
+                    ..Busy::default()
+                })
+            }
+            (Op::Convert { .. }, Value::Int(0)) => Reply::Done(false),
+            (Op::Convert { .. }, Value::Int(-1)) => Reply::Busy(Busy::default()),
+            (Op::Acquire { .. } | Op::Convert { .. }, Value::Int(fence)) => {
+                Reply::Granted(checked_fence(fence).ok_or_else(unexpected)?)
+            }
+            (Op::Inspect, snapshot) => {
+                Reply::Seen(Box::new(read_snapshot(snapshot).ok_or_else(unexpected)?))
+            }
+            (Op::Array { .. }, Value::Int(count)) => {
+                Reply::Count(u32::try_from(count).map_err(|_| Fault::from_text("WRONGTYPE"))?)
+            }
+            (Op::Acquire { .. } | Op::Convert { .. } | Op::Array { .. }, _) => {
+                return Err(unexpected());
+            }
+            (_, Value::Int(done @ (0 | 1))) => Reply::Done(done == 1),
+            _ => return Err(unexpected()),
+        })
+    }
+}
+
+/// Reads `<stamp>:<fence>:<length of claim>:<claim><key>`.
+pub(super) fn notice(message: &[u8], names: &Namespace) -> Option<Notice> {
+    let mut parts = message.splitn(4, |&byte| byte == b':');
+    let mut number = || str::from_utf8(parts.next()?).ok()?.parse::<u64>().ok();
+    let (request, fence, length) = (number()?, number()?, number()?);
+    let (claim, key) = parts.next()?.split_at_checked(length.try_into().ok()?)?;
+    let claim = Claim::new(str::from_utf8(claim).ok()?);
+    Some(Notice {
+        key: names.recognise(key)?,
+        claim,
+        request,
+        fence: checked_fence(fence),
+    })
+}
+
+fn read_snapshot(reply: Value) -> Option<Snapshot> {
+    type List<T> = Vec<(Vec<u8>, T)>;
+    let (version, mode, holders, waiters): (String, String, List<i64>, List<String>) =
+        redis::from_redis_value(reply).ok()?;
+    let claim = |bytes: Vec<u8>| Claim::new(&String::from_utf8_lossy(&bytes));
+    let read_mode = |text: &str| {
+        [Mode::Read, Mode::Write]
+            .into_iter()
+            .find(|&mode| letter(mode) == text)
+    };
+    Some(Snapshot {
+        version,
+        mode: read_mode(&mode),
+        holders: holders
+            .into_iter()
+            .map(|(who, left)| {
+                (
+                    claim(who),
+                    u64::try_from(left).ok().map(Duration::from_millis),
+                )
+            })
+            .collect(),
+        waiters: waiters
+            .into_iter()
+            .filter_map(|(who, mode)| Some((claim(who), read_mode(&mode)?)))
+            .collect(),
+    })
+}
+
+fn script(kind: Kind) -> &'static Script {
+    match kind {
+        Kind::RenewWrite | Kind::RenewRead => &scripts::RENEW,
+        Kind::Release => &scripts::RELEASE,
+        Kind::Transfer => &scripts::TRANSFER,
+        Kind::Convert => &scripts::CONVERT,
+        Kind::Acquire => &scripts::ACQUIRE,
+        Kind::RaiseFence => &scripts::RAISE_FENCE,
+        Kind::Inspect => &scripts::INSPECT,
+        Kind::ForceUnlock => &scripts::FORCE_UNLOCK,
+        Kind::Array => &scripts::ARRAY,
+    }
+}
+
+fn letter(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Read => "r",
+        Mode::Write => "w",
+    }
+}
+
+/// Rounds up, so that the server never keeps a hold for less than the client counts on.
+fn millis(lease: Duration) -> u64 {
+    (lease.as_nanos().div_ceil(1_000_000) as u64).max(1)
+}
+
+fn checked_fence(fence: impl TryInto<ServerFence>) -> Option<ServerFence> {
+    fence
+        .try_into()
+        .ok()
+        .filter(|fence| (1..FENCE_LIMIT).contains(fence))
+}
+
+pub(super) fn unexpected() -> Fault {
+    Fault::broken(Error::new(
+        ErrorKind::Conflict,
+        "the reply is not that of a lock",
+    ))
+}

@@ -1,0 +1,205 @@
+//! Carries requests to the backend in batches, on one of two lanes.
+//!
+//! Hopping to the keeper's thread and back costs as much as a round trip on a fast link, so first
+//! attempts travel on the caller's own runtime. That may be blocked or gone at any moment, so
+//! renewals and all repeats travel on the keeper's.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::runtime::{self, Handle};
+
+use super::Engine;
+use crate::backend::{Backend, Lane};
+use crate::request::{Op, Outcome, Request};
+
+/// The requests that wait for each lane's courier.
+#[derive(Default)]
+pub(super) struct Mail {
+    outboxes: [Vec<Request>; 2],
+    direct: DirectLane,
+}
+
+/// One runtime at a time has the direct lane. Callers on others use the keeper's.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum DirectLane {
+    #[default]
+    Vacant,
+    On(runtime::Id),
+    Closed,
+}
+
+/// What is left to do for posted mail once the engine's lock is let go.
+#[derive(Default)]
+pub(super) struct Posted {
+    lanes: [bool; 2],
+    open_direct_on: Option<Handle>,
+}
+
+impl Mail {
+    pub(super) fn post(&mut self, requests: &mut Vec<Request>, backend: &dyn Backend) -> Posted {
+        let mut posted = Posted::default();
+        if requests.is_empty() {
+            return posted;
+        }
+        let here = backend.direct_runtime();
+        if let (DirectLane::Vacant, Some(here)) = (self.direct, &here) {
+            self.direct = DirectLane::On(here.id());
+            posted.open_direct_on = Some(here.clone());
+        }
+        let is_direct = here.is_some_and(|here| self.direct == DirectLane::On(here.id()));
+        for request in requests.drain(..) {
+            let is_routine = request.distrust.is_none() && !matches!(request.op, Op::Renew { .. });
+            let lane = if is_direct && is_routine {
+                Lane::Direct
+            } else {
+                Lane::Keeper
+            } as usize;
+            posted.lanes[lane] |= self.outboxes[lane].is_empty();
+            self.outboxes[lane].push(request);
+        }
+        posted
+    }
+
+    pub(super) fn close_direct_lane(&mut self) {
+        self.direct = DirectLane::Closed;
+        self.redirect();
+    }
+
+    fn redirect(&mut self) {
+        let stranded = take(&mut self.outboxes[Lane::Direct as usize]);
+        self.outboxes[Lane::Keeper as usize].extend(stranded);
+    }
+}
+
+impl Posted {
+    pub(super) fn ring(self, engine: &Arc<Engine>) {
+        if let Some(runtime) = self.open_direct_on {
+            runtime.spawn(
+                Courier {
+                    engine: engine.clone(),
+                    lane: Lane::Direct,
+                }
+                .run(),
+            );
+        }
+        for (doorbell, _) in engine
+            .doorbells
+            .iter()
+            .zip(self.lanes)
+            .filter(|(_, has_mail)| *has_mail)
+        {
+            doorbell.notify_one();
+        }
+    }
+}
+
+impl Engine {
+    /// Serves the keeper's lane for as long as it is polled.
+    pub(crate) async fn carry_mail(self: Arc<Self>) {
+        Courier {
+            engine: self,
+            lane: Lane::Keeper,
+        }
+        .run()
+        .await;
+    }
+}
+
+struct Courier {
+    engine: Arc<Engine>,
+    lane: Lane,
+}
+
+impl Courier {
+    async fn run(self) {
+        let (engine, lane) = (&self.engine, self.lane);
+        let mut under_way = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(()) = under_way.next() => continue,
+                () = engine.doorbells[lane as usize].notified() => {}
+            }
+            // The task that rang is rarely the only one that is ready. Let the others post too.
+            if engine.state.lock().table.len() > 1 {
+                tokio::task::yield_now().await;
+            }
+            let (requests, is_closed) = {
+                let mut state = engine.state.lock();
+                (take(&mut state.mail.outboxes[lane as usize]), state.closed)
+            };
+            for requests in batches(requests, &*engine.backend) {
+                under_way.push(
+                    Batch {
+                        engine,
+                        requests,
+                        outcomes: Vec::new(),
+                    }
+                    .deliver(lane),
+                );
+            }
+            if is_closed && lane == Lane::Direct {
+                return under_way.collect().await;
+            }
+        }
+    }
+}
+
+/// Runs when the courier's runtime shuts down, and frees the lane for another.
+impl Drop for Courier {
+    fn drop(&mut self) {
+        if self.lane == Lane::Direct {
+            let mut state = self.engine.state.lock();
+            state.mail.redirect();
+            if state.mail.direct != DirectLane::Closed {
+                state.mail.direct = DirectLane::Vacant;
+            }
+            drop(state);
+            self.engine.doorbells[Lane::Keeper as usize].notify_one();
+        }
+    }
+}
+
+/// Answers its requests when it is dropped, so that none is forgotten with a runtime.
+struct Batch<'a> {
+    engine: &'a Arc<Engine>,
+    requests: Vec<Request>,
+    outcomes: Vec<Outcome>,
+}
+
+impl Batch<'_> {
+    async fn deliver(mut self, lane: Lane) {
+        self.outcomes = self.engine.backend.call(&self.requests, lane).await;
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        self.engine.answer(&self.requests, take(&mut self.outcomes));
+    }
+}
+
+/// Groups requests that one script call can serve, with releases ahead of acquisitions.
+fn batches(mut requests: Vec<Request>, backend: &dyn Backend) -> Vec<Vec<Request>> {
+    if requests.len() == 1 {
+        return vec![requests];
+    }
+    let group = |request: &Request| (request.op.kind(), backend.shard(&request.key));
+    requests.sort_by_cached_key(group);
+    let mut batches: Vec<Vec<Request>> = Vec::new();
+    for request in requests {
+        match batches.last_mut() {
+            Some(batch)
+                if batch.len() < request.op.kind().batch_size()
+                    && group(&batch[0]) == group(&request) =>
+            {
+                batch.push(request)
+            }
+            _ => batches.push(vec![request]),
+        }
+    }
+    batches
+}

@@ -1,0 +1,267 @@
+//! The names of keys and channels. They are a stored format: see `docs/protocol.md`.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use crate::error::{Error, Result};
+use crate::limits::{self, check_count};
+
+/// What follows the prefix in every name that is not a user's lock.
+const RESERVED: &[u8] = b"~redlatch:";
+const SEGMENT: &[u8] = b"~redlatch:segment{";
+
+pub(crate) const SLOTS: usize = 16_384;
+
+/// The full name of a lock's key on the server. Ordered by its bytes.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key(Arc<[u8]>);
+
+impl Key {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The cluster's hash slot for this key.
+    pub(crate) fn slot(&self) -> u16 {
+        slot_of(&self.0)
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(&self.0);
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match str::from_utf8(&self.0) {
+            Ok(text) => write!(f, "{text:?}"),
+            Err(_) => write!(f, "\"{}\"", self.0.escape_ascii()),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Every name under one prefix.
+#[derive(Clone, Debug)]
+pub(crate) struct Namespace {
+    prefix: Arc<[u8]>,
+}
+
+impl Namespace {
+    pub(crate) fn new(prefix: &[u8]) -> Self {
+        Self {
+            prefix: prefix.into(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_count(
+            "the prefix's length in bytes",
+            self.prefix.len(),
+            limits::PREFIX_BYTES,
+        )?;
+        // An open or empty tag would keep helper keys out of their lock's slot.
+        if self.prefix.contains(&b'{') && hash_tag(&self.prefix).is_none() {
+            return Err(Error::invalid(
+                "a `{` in the prefix must open a whole hash tag, as in `{app}:`",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn prefix(&self) -> &[u8] {
+        &self.prefix
+    }
+
+    /// The key of a user's lock.
+    pub(crate) fn lock(&self, name: &[u8]) -> Result<Key> {
+        check_name(name)?;
+        if name.starts_with(RESERVED) {
+            return Err(Error::invalid(
+                "names that start with `~redlatch:` are reserved",
+            ));
+        }
+        Ok(self.key(&[name]))
+    }
+
+    /// The key of a lock or of a segment, by the name that a listing shows.
+    pub(crate) fn listed(&self, name: &[u8]) -> Result<Key> {
+        match name.strip_prefix(SEGMENT) {
+            Some(rest) if rest.len() <= limits::NAME_BYTES.end() + "65535}".len() => {
+                Ok(self.key(&[name]))
+            }
+            _ => self.lock(name),
+        }
+    }
+
+    /// The lock or segment that has this key, if there is one under this prefix.
+    pub(crate) fn recognise(&self, key: &[u8]) -> Option<Key> {
+        self.listed(key.strip_prefix(&*self.prefix)?).ok()
+    }
+
+    pub(crate) fn name<'a>(&self, key: &'a Key) -> &'a [u8] {
+        key.0.strip_prefix(&*self.prefix).unwrap_or(&key.0)
+    }
+
+    /// The record of a segmented array.
+    pub(crate) fn array(&self, name: &[u8]) -> Result<Key> {
+        check_name(name)?;
+        Ok(self.key(&[RESERVED, b"array:", name]))
+    }
+
+    /// The index is the hash tag, so segments spread over shards whatever braces `array` has.
+    pub(crate) fn segment(&self, array: &[u8], index: u32) -> Key {
+        self.key(&[
+            SEGMENT,
+            itoa::Buffer::new().format(index).as_bytes(),
+            b"}",
+            array,
+        ])
+    }
+
+    /// Appends the start of the names of a lock's helper keys, which are all in its slot.
+    pub(crate) fn write_stem(&self, key: &Key, out: &mut Vec<u8>) {
+        self.write_tagged(key.slot(), &[b":", self.name(key)], out);
+    }
+
+    /// The fence counter of a slot. A server without shards uses that of slot 0 for all.
+    pub(crate) fn write_counter(&self, slot: u16, out: &mut Vec<u8>) {
+        self.write_tagged(slot, &[b"fence"], out);
+    }
+
+    /// The channel on which one client hears of the locks in a slot.
+    pub(crate) fn channel(&self, slot: u16, client_id: &str) -> Vec<u8> {
+        let mut channel = Vec::new();
+        self.write_tagged(slot, &[b"to:", client_id.as_bytes()], &mut channel);
+        channel
+    }
+
+    fn key(&self, parts: &[&[u8]]) -> Key {
+        let mut key = Vec::with_capacity(
+            self.prefix.len() + parts.iter().map(|part| part.len()).sum::<usize>(),
+        );
+        key.extend_from_slice(&self.prefix);
+        parts.iter().for_each(|part| key.extend_from_slice(part));
+        Key(key.into())
+    }
+
+    fn write_tagged(&self, slot: u16, rest: &[&[u8]], out: &mut Vec<u8>) {
+        let mut digits = itoa::Buffer::new();
+        let tag = digits.format(TAGS[usize::from(slot)]).as_bytes();
+        for part in [&self.prefix, RESERVED, b"{", tag, b"}"].iter().chain(rest) {
+            out.extend_from_slice(part);
+        }
+    }
+}
+
+fn check_name(name: &[u8]) -> Result<()> {
+    check_count("a name's length in bytes", name.len(), limits::NAME_BYTES)
+}
+
+/// For each slot, the smallest number whose decimal digits hash to it.
+static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    const LARGEST_TAG: u32 = 109_757;
+    let mut tags = vec![0; SLOTS];
+    for tag in (0..=LARGEST_TAG).rev() {
+        tags[usize::from(slot_of(itoa::Buffer::new().format(tag).as_bytes()))] = tag;
+    }
+    tags
+});
+
+fn slot_of(key: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOTS as u16
+}
+
+fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
+    let tag = &rest[..rest.iter().position(|&byte| byte == b'}')?];
+    (!tag.is_empty()).then_some(tag)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn stem(names: &Namespace, key: &Key) -> Vec<u8> {
+        let mut stem = Vec::new();
+        names.write_stem(key, &mut stem);
+        stem
+    }
+
+    #[test]
+    fn names_are_those_of_format_1() {
+        let names = Namespace::new(b"lock:");
+        let order = names.lock(b"order:42").unwrap();
+        let mut counter = Vec::new();
+        names.write_counter(0, &mut counter);
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+
+        assert_eq!(text(order.bytes()), "lock:order:42");
+        assert_eq!(
+            text(&stem(&names, &order)),
+            "lock:~redlatch:{2245}:order:42"
+        );
+        assert_eq!(text(&counter), "lock:~redlatch:{3560}fence");
+        assert_eq!(text(&names.channel(0, "ab")), "lock:~redlatch:{3560}to:ab");
+        assert_eq!(
+            text(names.array(b"stock").unwrap().bytes()),
+            "lock:~redlatch:array:stock"
+        );
+        assert_eq!(
+            text(names.segment(b"stock", 7).bytes()),
+            "lock:~redlatch:segment{7}stock"
+        );
+    }
+
+    #[test]
+    fn slots_are_those_of_the_cluster_specification() {
+        assert_eq!(slot_of(b"123456789"), 0x31C3);
+        assert_eq!(slot_of(b"foo{bar}{zap}"), slot_of(b"bar"));
+        assert_eq!(slot_of(b"foo{{bar}}zap"), slot_of(b"{bar"));
+        assert_ne!(slot_of(b"foo{}{bar}"), slot_of(b"bar"));
+    }
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        for (slot, tag) in TAGS.iter().enumerate() {
+            assert_eq!(usize::from(slot_of(tag.to_string().as_bytes())), slot);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn helpers_share_their_locks_slot_and_nothing_else(
+            prefix in "[a{}:]{0,5}",
+            one in "([a{}:]|:queue){1,6}",
+            other in "([a{}:]|:queue){1,6}",
+        ) {
+            let names = Namespace::new(prefix.as_bytes());
+            if names.check().is_err() || one == other {
+                return Ok(());
+            }
+            let helpers = |name: &str| {
+                let key = names.lock(name.as_bytes()).unwrap();
+                let helpers = [":queue", ":waiters", ":readers"].map(|end| [&stem(&names, &key), end.as_bytes()].concat());
+                (key, helpers)
+            };
+            let ((key, mine), (_, theirs)) = (helpers(&one), helpers(&other));
+            for helper in mine {
+                prop_assert_eq!(slot_of(&helper), key.slot());
+                prop_assert!(!theirs.contains(&helper));
+                prop_assert!(names.recognise(&helper).is_none());
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The limits on users' input, each checked before any I/O.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+pub(crate) const NAME_BYTES: RangeInclusive<usize> = 1..=4096;
+pub(crate) const PREFIX_BYTES: RangeInclusive<usize> = 0..=1024;
+pub(crate) const LABEL_BYTES: RangeInclusive<usize> = 1..=256;
+pub(crate) const REQUEST_ID_BYTES: RangeInclusive<usize> = 0..=1024;
+pub(crate) const SEGMENTS: RangeInclusive<usize> = 1..=65_536;
+pub(crate) const LOCKS_AT_ONCE: RangeInclusive<usize> = 0..=4096;
+
+pub(crate) const MIN_LEASE: Duration = Duration::from_millis(50);
+pub(crate) const MAX_LEASE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+pub(crate) fn check_count(what: &str, count: usize, limit: RangeInclusive<usize>) -> Result<()> {
+    if limit.contains(&count) {
+        return Ok(());
+    }
+    let (min, max) = limit.into_inner();
+    Err(Error::invalid(format_args!(
+        "{what} must be {min} to {max}, not {count}"
+    )))
+}
+
+pub(crate) fn check_lease(what: &str, lease: Duration) -> Result<()> {
+    if (MIN_LEASE..=MAX_LEASE).contains(&lease) {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!(
+        "{what} must be 50 ms to 30 days, not {lease:?}"
+    )))
+}

@@ -1,0 +1,197 @@
+//! One grant from the server, and the tasks that use it during its turn.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::line::{Waiter, Want};
+use super::{Context, Members};
+use crate::lease::{Lease, Permit, Terms};
+use crate::owner::Owner;
+use crate::request::{Grant, Mode, ServerFence};
+
+/// The low bits of a fence number the exclusive grants of one turn.
+const TURN_BITS: u32 = 10;
+
+/// Timers are late by a millisecond or so, and loss must be signalled by the deadline.
+const TIMER_LEAD: Duration = Duration::from_millis(3);
+
+/// The fence of the `nth` guard of a grant.
+pub(crate) fn full_fence(server: ServerFence, nth: u16) -> i64 {
+    (server << TURN_BITS | u64::from(nth)).cast_signed()
+}
+
+pub(crate) fn server_fence(full: i64) -> ServerFence {
+    full.cast_unsigned() >> TURN_BITS
+}
+
+/// One guard's place in a hold.
+#[derive(Debug)]
+pub(super) struct Seat {
+    pub permit: Arc<Permit>,
+    pub mode: Mode,
+    pub owner: Option<Owner>,
+    pub fence: i64,
+    pub since: Instant,
+    pub group: Option<Members>,
+}
+
+impl Seat {
+    pub(super) fn end(self, cx: &mut Context) {
+        self.permit.end(cx.now);
+        cx.effects.wakes.push(self.permit);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub grant: Grant,
+    pub lease: Lease,
+    pub seats: VecDeque<Seat>,
+    /// Until when the hold may be passed to other tasks.
+    pub turn_ends: Instant,
+    /// The server is changing its mode and fence.
+    pub converting: bool,
+    /// When the server is to free it, if that is later than its last guard's end.
+    pub keep_until: Option<Instant>,
+    terms: Terms,
+    writers_seated: u16,
+}
+
+impl Hold {
+    pub(super) fn new(grant: Grant, terms: Terms, mut lease: Lease, cx: &Context) -> Self {
+        if cx.rules.in_process {
+            lease.roll(cx.now);
+        }
+        // A lease that ends by itself is counted from the grant, and would be short for a successor.
+        let turn = if terms.span().is_none() {
+            cx.rules.turn
+        } else {
+            Duration::ZERO
+        };
+        Self {
+            grant,
+            lease,
+            seats: VecDeque::with_capacity(1),
+            turn_ends: cx.now + turn,
+            converting: false,
+            keep_until: None,
+            terms,
+            writers_seated: 0,
+        }
+    }
+
+    /// When the hold must be given up for lost, unless it is renewed first.
+    pub(super) fn expires(&self, cx: &Context) -> Instant {
+        self.lease.deadline()
+            - if cx.rules.in_process {
+                Duration::ZERO
+            } else {
+                TIMER_LEAD
+            }
+    }
+
+    pub(super) fn position(&self, permit: &Permit) -> Option<usize> {
+        self.seats
+            .iter()
+            .position(|seat| seat.permit.rank == permit.rank)
+    }
+
+    /// The strongest seat of an owner.
+    pub(super) fn seat_of(&self, owner: &Owner) -> Option<&Seat> {
+        let owned = self
+            .seats
+            .iter()
+            .filter(|seat| seat.owner.as_ref().is_some_and(|other| other.is(owner)));
+        owned.max_by_key(|seat| seat.mode == Mode::Write)
+    }
+
+    /// Whether a seated task keeps out one that wants `mode`.
+    pub(super) fn excludes(&self, mode: Mode) -> bool {
+        // Writers are seated in front.
+        self.seats
+            .front()
+            .is_some_and(|seat| seat.mode.excludes(mode))
+    }
+
+    /// Whether a task can have this hold as part of its turn, with no word to the server.
+    pub(super) fn can_pass_to(&self, want: &Want, cx: &Context) -> bool {
+        let covers_mode = match (self.grant.mode, want.mode) {
+            (Mode::Read, Mode::Read) => true,
+            (Mode::Read, Mode::Write) => false,
+            // If the readers outlast the turn, the hold is downgraded to let in other clients'.
+            (Mode::Write, Mode::Read) => cx.rules.can_convert,
+            (Mode::Write, Mode::Write) => self.writers_seated < 1 << TURN_BITS,
+        };
+        cx.now < self.turn_ends
+            && covers_mode
+            && !self.excludes(want.mode)
+            && (self.terms, self.grant.claim.request_id()) == (want.terms, want.request_id())
+    }
+
+    /// Whether it is exclusive on the server though only readers use it.
+    pub(super) fn is_stronger_than_needed(&self) -> bool {
+        self.grant.mode == Mode::Write
+            && !self.excludes(Mode::Read)
+            && !self.converting
+            && self.keep_until.is_none()
+    }
+
+    pub(super) fn end_turn(&mut self, now: Instant) {
+        self.turn_ends = self.turn_ends.min(now);
+    }
+
+    /// The fence for the next task: a new one for a writer, the last writer's for a reader.
+    pub(super) fn next_fence(&mut self, mode: Mode) -> i64 {
+        self.writers_seated += u16::from(mode == Mode::Write);
+        full_fence(self.grant.fence, self.writers_seated.saturating_sub(1))
+    }
+
+    pub(super) fn seat(&mut self, waiter: Waiter, fence: i64, cx: &mut Context) {
+        waiter.permit.admit(fence, self.lease.validity());
+        cx.effects.wakes.push(waiter.permit.clone());
+        let Want { mode, owner, .. } = waiter.want;
+        let seat = Seat {
+            permit: waiter.permit,
+            mode,
+            owner,
+            fence,
+            since: cx.now,
+            group: None,
+        };
+        match mode {
+            Mode::Write => self.seats.push_front(seat),
+            Mode::Read => self.seats.push_back(seat),
+        }
+    }
+
+    /// Makes the lease good for a nested acquisition too. Returns `false` if it has run out.
+    pub(super) fn cover(&mut self, terms: &Terms, cx: &Context) -> bool {
+        if *terms != self.terms {
+            self.end_turn(cx.now);
+        }
+        self.lease.cover(terms, cx.now);
+        if cx.rules.in_process {
+            self.lease.roll(cx.now);
+        }
+        self.publish_lease()
+    }
+
+    /// Tells the guards of a new deadline. Returns `false` if one has already seen the old pass.
+    pub(super) fn publish_lease(&self) -> bool {
+        self.seats
+            .iter()
+            .all(|seat| seat.permit.prolong(self.lease.validity()))
+    }
+
+    /// Takes on the mode and fence that the server gave it.
+    pub(super) fn converted(&mut self, mode: Mode, fence: ServerFence) {
+        self.grant = Grant {
+            claim: self.grant.claim.clone(),
+            fence,
+            mode,
+        };
+        self.converting = false;
+        self.writers_seated = 0;
+    }
+}

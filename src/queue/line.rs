@@ -1,0 +1,221 @@
+//! The tasks of one client that wait for one lock, in order.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Context;
+use crate::clock::earliest;
+use crate::error::Error;
+use crate::lease::{FOREVER, Permit, Terms};
+use crate::owner::Owner;
+use crate::request::Mode;
+
+/// The least time that a call gives the server. Timers are a little late, and 250 ms is promised.
+pub(crate) const LEAST_FOR_SERVER: Duration = Duration::from_millis(235);
+
+/// Set in the rank of all but local holds, which must not wait behind tasks that need the server.
+const NEEDS_SERVER: u64 = 1 << 63;
+
+/// What a task asks for.
+#[derive(Clone, Debug)]
+pub(crate) struct Want {
+    pub mode: Mode,
+    pub terms: Terms,
+    pub owner: Option<Owner>,
+}
+
+impl Want {
+    pub(super) fn request_id(&self) -> Option<&str> {
+        self.owner.as_ref()?.request_id()
+    }
+
+    pub(super) fn is_from(&self, owner: &Owner) -> bool {
+        self.owner.as_ref().is_some_and(|mine| mine.is(owner))
+    }
+
+    /// Whether the server would record the same for both.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.mode, self.terms, self.request_id()) == (other.mode, other.terms, other.request_id())
+    }
+}
+
+/// How long a task waits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Patience {
+    Forever,
+    /// For one answer from the server.
+    Try,
+    For(Duration),
+    /// So long for a busy lock, and so long in all: one step of a call that has its own limit.
+    Step {
+        busy: Duration,
+        limit: Duration,
+    },
+    /// As `For`, but a server that is known to be failing ends the wait.
+    WhileServerWorks(Duration),
+    /// For a hold that excludes this client's tasks only.
+    LocallyFor(Duration),
+}
+
+#[derive(Debug)]
+pub(super) struct Waiter {
+    pub permit: Arc<Permit>,
+    pub want: Want,
+    pub since: Instant,
+    /// From when the task gives up if the lock is busy.
+    pub until_busy: Option<Instant>,
+    /// From when it gives up if the server is failing.
+    pub until_fault: Option<Instant>,
+    /// When it gives up whatever the server does.
+    pub until: Option<Instant>,
+}
+
+impl Waiter {
+    pub(super) fn new(want: Want, patience: Patience, cx: &mut Context) -> Self {
+        let after = |wait: Duration| (wait < FOREVER).then(|| cx.now + wait);
+        let at_least = |wait: Duration| after(wait.max(LEAST_FOR_SERVER));
+        let (until_busy, until_fault, until) = match patience {
+            Patience::Forever => (None, None, None),
+            Patience::Try => (
+                Some(cx.now),
+                after(LEAST_FOR_SERVER),
+                at_least(cx.rules.response_timeout),
+            ),
+            Patience::For(wait) | Patience::LocallyFor(wait) => {
+                (after(wait), at_least(wait), at_least(wait))
+            }
+            Patience::Step { busy, limit } => (after(busy), after(limit), after(limit)),
+            Patience::WhileServerWorks(wait) => {
+                (after(wait), after(LEAST_FOR_SERVER), at_least(wait))
+            }
+        };
+        let class = if let Patience::LocallyFor(_) = patience {
+            0
+        } else {
+            NEEDS_SERVER
+        };
+        let permit = Arc::new(Permit::new(class | cx.serial(), cx.rules.clock()));
+        Self {
+            permit,
+            want,
+            since: cx.now,
+            until_busy,
+            until_fault,
+            until,
+        }
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.permit.rank & NEEDS_SERVER == 0
+    }
+
+    /// Ends the wait with an error, or with none because the lock is busy.
+    pub(super) fn deny(self, error: Option<Error>, cx: &mut Context) {
+        self.permit.deny(error);
+        cx.effects.wakes.push(self.permit);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    /// Sorted by rank.
+    waiters: VecDeque<Waiter>,
+    /// `until_busy` and rank of those that have the former.
+    timed: BTreeSet<(Instant, u64)>,
+}
+
+impl Line {
+    pub(super) fn first(&self) -> Option<&Waiter> {
+        self.waiters.front()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Waiter> {
+        self.waiters.iter()
+    }
+
+    pub(super) fn push(&mut self, waiter: Waiter) {
+        let rank = waiter.permit.rank;
+        self.timed
+            .extend(waiter.until_busy.map(|until| (until, rank)));
+        if self.waiters.capacity() == 0 {
+            self.waiters.reserve_exact(1);
+        }
+        if self
+            .waiters
+            .back()
+            .is_some_and(|last| last.permit.rank > rank)
+        {
+            self.waiters.insert(
+                self.waiters
+                    .partition_point(|other| other.permit.rank < rank),
+                waiter,
+            );
+        } else {
+            self.waiters.push_back(waiter);
+        }
+    }
+
+    pub(super) fn pop_if(&mut self, serve: impl FnOnce(&Waiter) -> bool) -> Option<Waiter> {
+        serve(self.first()?).then(|| self.take(0))?
+    }
+
+    pub(super) fn remove(&mut self, rank: u64) -> Option<Waiter> {
+        self.take(self.position(rank)?)
+    }
+
+    /// Removes those that `chosen` picks, in order.
+    pub(super) fn extract(&mut self, chosen: impl Fn(&Waiter) -> bool) -> Vec<Waiter> {
+        let ranks: Vec<_> = self
+            .iter()
+            .filter(|waiter| chosen(waiter))
+            .map(|waiter| waiter.permit.rank)
+            .collect();
+        ranks
+            .into_iter()
+            .filter_map(|rank| self.remove(rank))
+            .collect()
+    }
+
+    /// Those that stay only until it is known whether the lock is busy.
+    pub(super) fn overdue(&self, now: Instant) -> impl Iterator<Item = &Waiter> {
+        let ranks = self
+            .timed
+            .iter()
+            .take_while(move |(until, _)| *until <= now);
+        ranks.filter_map(|&(_, rank)| self.waiters.get(self.position(rank)?))
+    }
+
+    pub(super) fn next_timeout(&self, now: Instant) -> Option<Instant> {
+        let next_overdue = self
+            .timed
+            .iter()
+            .map(|&(until, _)| until)
+            .find(|&until| until > now);
+        let later = self
+            .overdue(now)
+            .flat_map(|waiter| [waiter.until_fault, waiter.until]);
+        earliest(
+            later
+                .filter(|&until| until > Some(now))
+                .chain([next_overdue]),
+        )
+    }
+
+    fn position(&self, rank: u64) -> Option<usize> {
+        self.waiters
+            .binary_search_by_key(&rank, |waiter| waiter.permit.rank)
+            .ok()
+    }
+
+    fn take(&mut self, position: usize) -> Option<Waiter> {
+        let waiter = self.waiters.remove(position)?;
+        if self.waiters.is_empty() {
+            // A lock can be held for long, and should not keep its crowd's memory.
+            *self = Self::default();
+        } else if let Some(until) = waiter.until_busy {
+            self.timed.remove(&(until, waiter.permit.rank));
+        }
+        Some(waiter)
+    }
+}

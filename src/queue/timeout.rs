@@ -1,0 +1,104 @@
+//! When a wait ends without the lock, and whether that means "busy" or "broken".
+
+use std::time::Instant;
+
+use super::line::Waiter;
+use super::{Context, Queue};
+use crate::clock::is_due;
+use crate::error::Error;
+
+/// What is known of the server.
+#[derive(Default)]
+pub(super) struct Standing<'a> {
+    pub fault: Option<&'a Error>,
+    /// A request went unanswered for long enough to be sent again.
+    pub is_silent: bool,
+    /// It said that somebody else has the lock.
+    pub is_busy: bool,
+    pub owed_since: Option<Instant>,
+}
+
+/// The ranks of waiters to send away, each with an error or, if the lock is busy, with none.
+pub(super) type Verdicts = Vec<(u64, Option<Error>)>;
+
+impl Queue {
+    /// Ends the waits that have lasted long enough. Returns whether there were any.
+    pub(super) fn dismiss_overdue(&mut self, cx: &mut Context) -> bool {
+        // The head has waited longest, so it is the first to reach the limit of an outage.
+        let verdicts = self.verdicts(self.line.overdue(cx.now).chain(self.line.first()), cx);
+        let any = !verdicts.is_empty();
+        self.dismiss(verdicts, cx);
+        any
+    }
+
+    pub(super) fn dismiss(&mut self, verdicts: Verdicts, cx: &mut Context) {
+        for (rank, error) in verdicts {
+            if let Some(waiter) = self.line.remove(rank) {
+                waiter.deny(error, cx);
+            }
+        }
+    }
+
+    pub(super) fn deny_all(&mut self, error: &Error, cx: &mut Context) {
+        self.dismiss(
+            self.line
+                .iter()
+                .map(|waiter| (waiter.permit.rank, Some(error.clone())))
+                .collect(),
+            cx,
+        );
+    }
+
+    pub(super) fn verdicts<'a>(
+        &self,
+        waiters: impl Iterator<Item = &'a Waiter>,
+        cx: &Context,
+    ) -> Verdicts {
+        waiters
+            .filter_map(|waiter| Some((waiter.permit.rank, self.verdict(waiter, cx)?)))
+            .collect()
+    }
+
+    /// When a waiter will have spent the whole limit of an outage with no good answer.
+    pub(super) fn outage_ends(&self, waiter: &Waiter, cx: &Context) -> Option<Instant> {
+        Some(self.standing().owed_since?.max(waiter.since) + cx.rules.outage_limit)
+    }
+
+    fn standing(&self) -> Standing<'_> {
+        self.ask
+            .as_ref()
+            .map(|ask| ask.standing())
+            .unwrap_or_default()
+    }
+
+    fn verdict(&self, waiter: &Waiter, cx: &Context) -> Option<Option<Error>> {
+        const BUSY: Option<Option<Error>> = Some(None);
+        let server = self.standing();
+        let broken = || Some(Some(server.fault.unwrap_or(&cx.silence).clone()));
+        let is_healthy = server.fault.is_none() && !server.is_silent;
+        let gives_up = is_due(waiter.until_busy, cx.now);
+
+        if is_due(self.outage_ends(waiter, cx), cx.now) {
+            broken()
+        } else if [Some(waiter), self.line.first()]
+            .into_iter()
+            .flatten()
+            .any(|it| self.is_taken_locally(it.want.mode))
+        {
+            BUSY.filter(|_| gives_up)
+        } else if gives_up && is_healthy && server.is_busy {
+            BUSY
+        } else if is_due(waiter.until_fault, cx.now) && server.fault.is_some() {
+            broken()
+        } else if is_due(waiter.until, cx.now) {
+            // A request that left a moment ago does not turn a long wait on a busy lock into a fault.
+            if is_healthy && self.busy_at > Some(waiter.since) {
+                BUSY
+            } else {
+                broken()
+            }
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The guards of a reader-writer lock, and the conversions between them.
+
+use crate::error::Result;
+use crate::guard::{Held, guard_methods};
+use crate::queue::full_fence;
+use crate::request::Reply;
+
+/// A shared hold on an [`RwLock`](crate::RwLock). Dropping it releases the share, on any thread.
+#[derive(Debug)]
+#[must_use = "the lock is released when the guard is dropped"]
+pub struct RwLockReadGuard(pub(crate) Held);
+
+/// An exclusive hold on an [`RwLock`](crate::RwLock). Dropping it releases the lock, on any thread.
+#[derive(Debug)]
+#[must_use = "the lock is released when the guard is dropped"]
+pub struct RwLockWriteGuard(pub(crate) Held);
+
+impl RwLockReadGuard {
+    guard_methods!();
+
+    /// Becomes the writer, with no gap and a new fence, if this is the only read guard. Otherwise
+    /// it gives the read guard back: two readers that waited to upgrade would wait for each other.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_process();
+    /// let prices = client.rwlock("prices");
+    /// let writing = match prices.read().await?.try_upgrade().await? {
+    ///     Ok(writing) => writing,
+    ///     Err(reading) => {
+    ///         drop(reading);
+    ///         prices.write().await? // What was read may have changed.
+    ///     }
+    /// };
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](crate::ErrorKind::Lost) if the hold is gone, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on a quorum. The lock is released on any error.
+    ///
+    /// # Cancel safety
+    ///
+    /// The lock is released.
+    pub async fn try_upgrade(self) -> Result<Result<RwLockWriteGuard, Self>> {
+        let ((), pending) = self
+            .0
+            .entry
+            .call(|queue, permit, caller, cx| queue.upgrade(permit, caller, cx))?;
+        Ok(match pending.still_held().await? {
+            Reply::Granted(fence) => Ok(RwLockWriteGuard(Held {
+                entry: self.0.entry,
+                fence: full_fence(fence, 0),
+            })),
+            _ => Err(self),
+        })
+    }
+}
+
+impl RwLockWriteGuard {
+    guard_methods!();
+
+    /// Becomes a reader, with no gap in which another writer could enter, and keeps its fence.
+    /// Readers at the head of the line enter too.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](crate::ErrorKind::Invalid) if its owner has other guards of this lock, and
+    /// otherwise as for [`try_upgrade`](RwLockReadGuard::try_upgrade).
+    ///
+    /// # Cancel safety
+    ///
+    /// The lock is released.
+    pub async fn downgrade(self) -> Result<RwLockReadGuard> {
+        let ((), pending) = self
+            .0
+            .entry
+            .call(|queue, permit, caller, cx| queue.downgrade(permit, caller, cx))?;
+        pending.still_held().await?;
+        Ok(RwLockReadGuard(self.0))
+    }
+}

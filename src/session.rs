@@ -1,0 +1,232 @@
+//! What all the handles and guards of one client share. The last of them ends it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::clock::Clock;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::keeper::{Keeper, KeeperRuntime};
+use crate::keys::{Key, Namespace};
+use crate::lease::Permit;
+use crate::queue::{Context, Queue, ReplyTo, Rules};
+use crate::request::{Op, Reply, Snapshot};
+use crate::runtime::callers_runtime;
+
+/// How long the drop of the last handle waits for releases.
+const EXIT_WAIT: Duration = Duration::from_millis(480);
+
+/// How many locks a call that looks at many has under way.
+pub(crate) const INSPECTED_AT_ONCE: usize = 1024;
+
+pub(crate) struct Session {
+    pub engine: Arc<Engine>,
+    pub names: Namespace,
+    pub rules: Rules,
+    /// Names the servers in messages.
+    pub description: String,
+    /// Whether the builder's options were good, where it had no way to say so.
+    pub options: Result<()>,
+    pub keeper: Mutex<Option<Keeper>>,
+}
+
+impl Session {
+    pub(crate) fn now(&self) -> Instant {
+        self.rules.clock().now()
+    }
+
+    /// Waits for something that the engine brings about.
+    pub(crate) async fn wait<T>(&self, event: impl Future<Output = T>) -> T {
+        Watcher::of(self).wait(event).await
+    }
+
+    /// Completes when `permit` no longer holds. It does not keep the session alive.
+    pub(crate) fn ended(&self, permit: Arc<Permit>) -> impl Future<Output = ()> + Send + use<> {
+        let watcher = Watcher::of(self);
+        async move {
+            watcher
+                .wait(permit.until(|permit| permit.is_ended().then_some(())))
+                .await
+        }
+    }
+
+    /// Has a lock's queue start something, and waits for the reply.
+    pub(crate) fn call<T>(
+        &self,
+        key: &Key,
+        start: impl FnOnce(&mut Queue, ReplyTo, &mut Context) -> Result<T>,
+    ) -> Result<(T, Pending)> {
+        let (caller, reply) = oneshot::channel();
+        let started = self.engine.apply(key, |queue, cx| start(queue, caller, cx));
+        Ok((
+            started.map_err(|error| error.about(key))?,
+            Pending {
+                key: key.clone(),
+                reply,
+            },
+        ))
+    }
+
+    /// Sends a request that needs no hold.
+    pub(crate) fn request(&self, key: &Key, op: Op) -> Result<Pending> {
+        self.options.clone()?;
+        let (caller, reply) = oneshot::channel();
+        self.engine
+            .begin(key, |queue, cx| queue.request(op, caller, cx))
+            .map_err(|error| error.about(key))?;
+        Ok(Pending {
+            key: key.clone(),
+            reply,
+        })
+    }
+
+    pub(crate) async fn inspect(&self, key: &Key) -> Result<Snapshot> {
+        let Reply::Seen(mut snapshot) = self.request(key, Op::Inspect)?.reply().await? else {
+            return Ok(Snapshot::default());
+        };
+        if self.rules.in_process {
+            self.engine
+                .apply(key, |queue, cx| queue.describe(&mut snapshot, cx));
+        }
+        Ok(*snapshot)
+    }
+
+    /// Runs a task that talks to the backend, on the keeper's thread if there are servers.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.options.clone()?;
+        self.engine.check_open()?;
+        match self.keeper_runtime() {
+            Some(keeper) => keeper.run(task).await,
+            None => task.await,
+        }
+    }
+
+    /// Gives `Unavailable` if servers take longer than `limit` over `future`.
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        future: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let Some(keeper) = self.keeper_runtime() else {
+            return future.await;
+        };
+        keeper
+            .timeout(limit, future)
+            .await
+            .unwrap_or_else(|| Err(Error::silence().at(&self.description)))
+    }
+
+    pub(crate) async fn shutdown(&self) -> Result<()> {
+        self.engine.close();
+        if let Some(keeper) = self.keeper_runtime() {
+            let (engine, limit) = (self.engine.clone(), self.rules.response_timeout);
+            let _ = keeper
+                .handle()
+                .spawn_blocking(move || engine.settle(limit))
+                .await;
+        }
+        let is_settled = self.engine.settle(Duration::ZERO);
+        self.stop();
+        if is_settled {
+            return Ok(());
+        }
+        Err(Error::unavailable(
+            "some releases were not confirmed, and those locks last until their leases end",
+        )
+        .at(&self.description))
+    }
+
+    fn keeper_runtime(&self) -> Option<KeeperRuntime> {
+        self.keeper
+            .lock()
+            .as_ref()
+            .filter(|_| !self.rules.in_process)
+            .map(|keeper| keeper.runtime().clone())
+    }
+
+    fn stop(&self) {
+        self.keeper.lock().take();
+        self.engine.backend().disconnect();
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.engine.close();
+        if self
+            .keeper_runtime()
+            .is_some_and(|keeper| !keeper.is_current())
+        {
+            self.engine.settle(EXIT_WAIT);
+        }
+        self.stop();
+    }
+}
+
+/// A reply that is yet to come. The request goes on if this is dropped.
+pub(crate) struct Pending {
+    key: Key,
+    reply: oneshot::Receiver<Result<Reply>>,
+}
+
+impl Pending {
+    /// A reply of "no" from a request about a hold means that the hold is gone.
+    pub(crate) async fn still_held(self) -> Result<Reply> {
+        let key = self.key.clone();
+        match self.reply().await? {
+            Reply::Done(false) => Err(Error::lost().about(&key)),
+            reply => Ok(reply),
+        }
+    }
+
+    pub(crate) async fn reply(self) -> Result<Reply> {
+        self.reply
+            .await
+            .unwrap_or_else(|_| Err(Error::closed()))
+            .map_err(|error| error.about(&self.key))
+    }
+}
+
+/// Sees to it that timers fire during a wait. With servers the keeper does. In process the
+/// waiting task does, on its own runtime, so that a paused clock is obeyed.
+struct Watcher(Option<Arc<Engine>>);
+
+impl Watcher {
+    fn of(session: &Session) -> Self {
+        Self(matches!(session.rules.clock(), Clock::Tokio).then(|| session.engine.clone()))
+    }
+
+    async fn wait<T>(self, event: impl Future<Output = T>) -> T {
+        let Some(engine) = self.0 else {
+            return event.await;
+        };
+        let timers = async {
+            // A thread with no runtime borrows one for as long as it waits.
+            let keeper = callers_runtime()
+                .is_none()
+                .then(Keeper::start)
+                .and_then(Result::ok);
+            match &keeper {
+                Some(keeper) => drop(
+                    keeper
+                        .runtime()
+                        .run(async move { Ok(engine.keep_time().await) })
+                        .await,
+                ),
+                None => match engine.keep_time().await {},
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            found = event => found,
+            never = Box::pin(timers) => never,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Tokens, which tell one acquisition from every other.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// What the server stores for a holder or a waiter: `<token>\t<label>[\t<request id>]`.
+///
+/// It is used for one acquisition and never again, which is what makes late requests harmless.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Claim(Arc<str>);
+
+impl Claim {
+    pub(crate) fn new(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        self.0.split('\t').nth(1).unwrap_or_default()
+    }
+
+    pub(crate) fn request_id(&self) -> Option<&str> {
+        self.0.splitn(3, '\t').nth(2)
+    }
+}
+
+/// Leaves the token out: whoever knows it can release the lock.
+impl fmt::Debug for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Claim").field(&self.label()).finish()
+    }
+}
+
+/// Makes one client's claims: its random id, then a serial number.
+#[derive(Clone, Debug)]
+pub(crate) struct Tokens {
+    client_id: String,
+    label: String,
+}
+
+impl Tokens {
+    pub(crate) fn new(label: &str) -> Self {
+        Self {
+            client_id: uuid::Uuid::new_v4().simple().to_string(),
+            label: label.to_owned(),
+        }
+    }
+
+    pub(crate) fn client_id(&self) -> &str {
+        &self.client_id
+    }
+
+    pub(crate) fn claim(&self, serial: u64, request_id: Option<&str>) -> Claim {
+        let mut digits = itoa::Buffer::new();
+        let tab = if request_id.is_some() { "\t" } else { "" };
+        let parts = [
+            &self.client_id,
+            "-",
+            digits.format(serial),
+            "\t",
+            &self.label,
+            tab,
+            request_id.unwrap_or_default(),
+        ];
+        Claim::new(&parts.concat())
+    }
+}
