@@ -1,0 +1,212 @@
+//! What happened in a run. Workers append events to files, and the harness gathers them.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::ops::Add;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// Nanoseconds on the host's monotonic clock, which all processes share.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub u64);
+
+impl Time {
+    pub fn now() -> Self {
+        Self(0) + Duration::try_from(clock_gettime(ClockId::Monotonic)).expect("after boot")
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0 + duration.as_nanos() as u64)
+    }
+}
+
+impl fmt::Debug for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.6}s", self.since(Self(0)).as_secs_f64())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Read,
+    Write,
+}
+
+/// A time during which a guard claimed one lock.
+///
+/// The clock is read before each call of `is_held`, and loss is final, so the guard would have
+/// answered true at every instant of the span.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Span {
+    /// A later record with the same id replaces this one. A long hold is first recorded up to its
+    /// deadline, which stands if the worker is killed.
+    pub id: u64,
+    pub worker: usize,
+    /// Shared by the spans of one hold: nested, downgraded or resumed.
+    pub owner: u64,
+    /// False for those later spans, which are no new grant.
+    pub fresh: bool,
+    pub lock: usize,
+    pub mode: Mode,
+    pub fence: i64,
+    /// When the owner first asked for the lock.
+    pub asked: Time,
+    pub from: Time,
+    pub until: Time,
+}
+
+/// A write that a lock's register acknowledged: one more than the value read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Update {
+    pub lock: usize,
+    pub fence: i64,
+    pub value: u64,
+    pub at: Time,
+}
+
+/// A time during which a held lock's key may have vanished, so that exclusion is not promised.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gap {
+    pub from: Time,
+    pub until: Time,
+    /// Whether two servers may have been granting the same lock.
+    pub two_primaries: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub kind: String,
+    pub target: String,
+    pub from: Time,
+    pub until: Time,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Span(Span),
+    Update(Update),
+    /// A register turned away a stale holder.
+    FencedOff,
+    Fault(Fault),
+    Gap(Gap),
+    /// Every fault has ended.
+    Healed(Time),
+    /// A panic, an exit, a hang or an error that no fault explains.
+    Broke(String),
+    /// A worker's tasks have all ended.
+    Idle,
+    /// What a lock's register holds at the end.
+    FinalValue {
+        lock: usize,
+        value: u64,
+    },
+    /// A key or channel that outlived all work.
+    Leftover(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Healing {
+    pub at: Time,
+    /// No span before this index began after the healing.
+    pub first_span: usize,
+}
+
+/// The events of one run, by kind.
+#[derive(Debug, Default)]
+pub struct History {
+    pub spans: Vec<Span>,
+    span_index: HashMap<u64, usize>,
+    pub grants: u64,
+    pub updates: Vec<Update>,
+    pub fenced_off: u64,
+    pub faults: Vec<Fault>,
+    pub gaps: Vec<Gap>,
+    pub healings: Vec<Healing>,
+    pub breakages: Vec<String>,
+    pub idle_workers: usize,
+    pub final_values: HashMap<usize, u64>,
+    pub leftovers: Vec<String>,
+}
+
+impl History {
+    pub fn add(&mut self, event: Event) {
+        match event {
+            Event::Span(span) => self.add_span(span),
+            Event::Update(update) => self.updates.push(update),
+            Event::FencedOff => self.fenced_off += 1,
+            Event::Fault(fault) => self.faults.push(fault),
+            Event::Gap(gap) => self.gaps.push(gap),
+            Event::Healed(at) => self.healings.push(Healing {
+                at,
+                first_span: self.spans.len(),
+            }),
+            Event::Broke(how) => self.breakages.push(how),
+            Event::Idle => self.idle_workers += 1,
+            Event::FinalValue { lock, value } => _ = self.final_values.insert(lock, value),
+            Event::Leftover(name) => self.leftovers.push(name),
+        }
+    }
+
+    fn add_span(&mut self, span: Span) {
+        let index = *self.span_index.entry(span.id).or_insert(self.spans.len());
+        if let Some(earlier) = self.spans.get_mut(index) {
+            *earlier = span;
+        } else {
+            self.grants += u64::from(span.fresh);
+            self.spans.push(span);
+        }
+    }
+}
+
+/// The writing end of a history file: one line of JSON for each event.
+pub struct Log(File);
+
+impl Log {
+    pub fn open(path: &Path) -> Self {
+        let file = File::options().create(true).append(true).open(path);
+        Self(file.expect("the history is writable"))
+    }
+
+    /// Unbuffered, so that a killed worker has told all it did.
+    pub fn record(&self, event: &Event) {
+        let mut line = serde_json::to_vec(event).expect("plain data");
+        line.push(b'\n');
+        (&self.0).write_all(&line).expect("the history is writable");
+    }
+}
+
+/// The reading end of a history file that is still growing.
+pub struct Tail {
+    file: BufReader<File>,
+    line: String,
+}
+
+impl Tail {
+    pub fn create(path: &Path) -> Self {
+        Self {
+            file: BufReader::new(File::create_new(path).expect("a new history")),
+            line: String::new(),
+        }
+    }
+
+    /// Adds the lines that have been completed since the last call.
+    pub fn read_into(&mut self, history: &mut History) {
+        while self.file.read_line(&mut self.line).expect("text") > 0 && self.line.ends_with('\n') {
+            history.add(serde_json::from_str(&self.line).expect("an event"));
+            self.line.clear();
+        }
+    }
+}

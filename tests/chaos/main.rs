@@ -1,0 +1,104 @@
+//! Worker processes use the locks while faults strike, and a checker judges their histories.
+//!
+//! By default each fault strikes each topology it applies to about once. `scripts/chaos` makes the
+//! run long, through these variables:
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `CHAOS_SEED` | fixes the faults and each task's choices, though not the timing |
+//! | `CHAOS_GRANTS`, `CHAOS_FAULTS` | the totals to reach |
+//! | `CHAOS_TOPOLOGY` | only `single`, `sentinel`, `cluster` or `quorum` |
+#![cfg(target_os = "linux")]
+
+mod checker;
+mod checker_tests;
+mod crew;
+mod history;
+mod nemesis;
+mod plain_lock;
+mod register;
+mod report;
+mod sandbox;
+mod server_faults;
+mod topology;
+mod watch;
+mod worker;
+mod worker_faults;
+mod workload;
+
+use std::time::Instant;
+use std::{env, thread};
+
+use fastrand::Rng;
+
+use checker::{Rules, Violation};
+use crew::Crew;
+use nemesis::{Goal, RULES};
+use topology::{Kind, Topology};
+use worker_faults::WorkerFault;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|error| panic!("{name}: {error}"))
+    })
+}
+
+#[test]
+fn locks_stay_safe_under_faults() {
+    sandbox::enter("locks_stay_safe_under_faults", || {
+        let seed = setting("CHAOS_SEED", 1);
+        let goal = &Goal::new(setting("CHAOS_GRANTS", 0), setting("CHAOS_FAULTS", 0));
+        let only = env::var("CHAOS_TOPOLOGY").ok();
+        eprintln!("CHAOS_SEED={seed}");
+
+        let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
+        let mut plans = Kind::ALL.map(|kind| (kind, rng.fork())).to_vec();
+        plans.retain(|(kind, _)| only.as_ref().is_none_or(|only| *only == kind.name()));
+        assert!(!plans.is_empty(), "CHAOS_TOPOLOGY: no such topology");
+        let runs: Vec<_> = thread::scope(|scope| {
+            let spawn = |(kind, rng)| scope.spawn(move || (kind, nemesis::run(kind, goal, rng)));
+            let threads: Vec<_> = plans.into_iter().map(spawn).collect();
+            threads.into_iter().map(|thread| thread.join()).collect()
+        });
+        // If one topology's servers could not be repaired, the others' findings still matter.
+        let complete = runs.iter().all(Result::is_ok);
+        let runs: Vec<_> = runs.into_iter().flatten().collect();
+
+        let violations = report::print(&runs);
+        eprintln!(
+            "\nCHAOS_SEED={seed}: {violations} violations in {:.0?}",
+            start.elapsed()
+        );
+        assert_eq!(violations, 0);
+        assert!(complete, "the harness itself failed: see the panic above");
+    });
+}
+
+#[test]
+fn a_plain_lock_with_a_paused_holder_is_caught() {
+    sandbox::enter("a_plain_lock_with_a_paused_holder_is_caught", || {
+        let (topology, mut rng) = (Topology::start(Kind::Single), Rng::with_seed(1));
+        let rules = Rules {
+            workers: 2,
+            locks: 1,
+            ..RULES
+        };
+        let mut crew = Crew::start(Kind::Single, &topology, rules, true, rng.fork());
+        // Nearly half of the pauses hit the holder.
+        let caught = (0..40).any(|_| {
+            nemesis::round(
+                &mut crew,
+                &topology,
+                &[WorkerFault::WorkerPaused],
+                None,
+                &mut rng,
+            );
+            assert!(crew.await_recovery());
+            let found = crew.checker().violations();
+            found.iter().any(|v| matches!(v, Violation::Overlap(..)))
+                && found.iter().any(|v| matches!(v, Violation::LostUpdate(..)))
+        });
+        assert!(caught, "the checker saw no two holders, or no lost update");
+    });
+}

@@ -1,0 +1,156 @@
+//! One topology's run: rounds of faults, each followed by healing and a calm.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::checker::Rules;
+use crate::crew::Crew;
+use crate::history::{Event, Fault, History, Time};
+use crate::server_faults::ServerFault;
+use crate::topology::{Kind, Topology};
+use crate::worker_faults::WorkerFault;
+use crate::workload::{LEASE, LOCKS, RESPONSE_TIMEOUT};
+
+pub const RULES: Rules = Rules {
+    workers: 4,
+    locks: LOCKS,
+    lease: LEASE,
+    // A dead holder's lease, 5 s for dead waiters, a silent link's timeout and 1 s to reconnect.
+    recovery: LEASE
+        .saturating_add(RESPONSE_TIMEOUT)
+        .saturating_add(Duration::from_secs(5 + 1)),
+};
+
+const FAULTY_WORKERS: usize = 2;
+const LONGEST_CALM: Duration = Duration::from_secs(5);
+
+/// The totals that the topologies, side by side, are to reach.
+#[derive(Debug, Default)]
+pub struct Goal {
+    grants: u64,
+    faults: u64,
+    grants_done: AtomicU64,
+    faults_done: AtomicU64,
+    abandoned: AtomicBool,
+}
+
+impl Goal {
+    pub fn new(grants: u64, faults: u64) -> Self {
+        Self {
+            grants,
+            faults,
+            ..Self::default()
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        !self.abandoned.load(Relaxed)
+            && (self.grants_done.load(Relaxed) < self.grants
+                || self.faults_done.load(Relaxed) < self.faults)
+    }
+
+    fn grants_keep_up(&self) -> bool {
+        let faults = self.faults_done.load(Relaxed).min(self.faults);
+        self.grants_done.load(Relaxed) * self.faults >= self.grants * faults
+    }
+}
+
+/// Deals every card once, in a seeded order, before it deals any again.
+struct Deck<T> {
+    cards: Vec<T>,
+    dealt: usize,
+}
+
+impl<T: Copy> Deck<T> {
+    fn new(cards: impl IntoIterator<Item = T>) -> Self {
+        let cards = cards.into_iter().collect();
+        Self { cards, dealt: 0 }
+    }
+
+    fn deal(&mut self, rng: &mut Rng) -> T {
+        let index = self.dealt % self.cards.len();
+        if index == 0 {
+            rng.shuffle(&mut self.cards);
+        }
+        self.dealt += 1;
+        self.cards[index]
+    }
+
+    fn all_dealt(&self) -> bool {
+        self.dealt >= self.cards.len()
+    }
+}
+
+/// Runs until the goal is reached and every fault has struck, or until work does not resume.
+pub fn run(kind: Kind, goal: &Goal, mut rng: Rng) -> History {
+    let topology = Topology::start(kind);
+    let mut crew = Crew::start(kind, &topology, RULES, false, rng.fork());
+    let mut worker_faults = Deck::new(WorkerFault::ALL);
+    let server_faults = ServerFault::all_for(kind).into_iter().map(Some);
+    let mut server_faults = Deck::new(server_faults.chain([None, None]));
+
+    let mut counted = 0;
+    while goal.is_open() || !worker_faults.all_dealt() || !server_faults.all_dealt() {
+        let on_workers = [(); FAULTY_WORKERS].map(|()| worker_faults.deal(&mut rng));
+        let on_servers = server_faults.deal(&mut rng);
+        let faults = round(&mut crew, &topology, &on_workers, on_servers, &mut rng);
+        goal.faults_done.fetch_add(faults, Relaxed);
+        if !crew.await_recovery() {
+            goal.abandoned.store(true, Relaxed);
+            break;
+        }
+        crew.follow(LONGEST_CALM, |crew| {
+            goal.grants_done
+                .fetch_add(crew.history.grants - counted, Relaxed);
+            counted = crew.history.grants;
+            goal.grants_keep_up()
+        });
+    }
+    crew.finish(&topology);
+    crew.history
+}
+
+/// Injects the faults together, each on a worker of its own, and heals them. Returns their number.
+pub fn round(
+    crew: &mut Crew,
+    topology: &Topology,
+    on_workers: &[WorkerFault],
+    on_servers: Option<ServerFault>,
+    rng: &mut Rng,
+) -> u64 {
+    let past_lease = on_workers.contains(&WorkerFault::WorkerPaused);
+    let shortest = if past_lease { 1.2 } else { 0.2 };
+    let length = LEASE.mul_f64(shortest + (2.0 - shortest) * rng.f64());
+    let mut victims: Vec<_> = (0..crew.members.len()).collect();
+    rng.shuffle(&mut victims);
+    let on_workers = on_workers.iter().zip(victims);
+
+    let from = Time::now();
+    let mut struck = Vec::new();
+    for (fault, index) in on_workers.clone() {
+        fault.inject(&crew.members[index], rng);
+        struck.push((format!("{fault:?}"), format!("worker {index}")));
+    }
+    if let Some(fault) = on_servers {
+        if let Some(gap) = fault.run(topology, length, rng) {
+            crew.record(Event::Gap(gap));
+        }
+        struck.push((format!("{fault:?}"), "servers".into()));
+    }
+    sleep((from + length).since(Time::now()));
+    on_workers.for_each(|(fault, index)| fault.heal(crew, index));
+
+    let (count, until) = (struck.len() as u64, Time::now());
+    for (kind, target) in struck {
+        crew.record(Event::Fault(Fault {
+            kind,
+            target,
+            from,
+            until,
+        }));
+    }
+    count
+}

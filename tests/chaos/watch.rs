@@ -1,0 +1,90 @@
+//! Turning what a guard says of itself into spans of the history.
+
+use std::time::Instant;
+
+use redlatch::{MultiGuard, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::history::{Event, Log, Mode, Span, Time};
+
+/// What all guards have in common.
+pub trait Guard: Send + Sync + Sized {
+    const MODE: Mode;
+    fn is_held(&self) -> bool;
+    fn valid_until(&self) -> Instant;
+    fn unlock(self) -> impl Future<Output = redlatch::Result<()>> + Send;
+}
+
+macro_rules! guards {
+    ($($guard:ident: $mode:ident),*) => {$(
+        impl Guard for $guard {
+            const MODE: Mode = Mode::$mode;
+            fn is_held(&self) -> bool {
+                $guard::is_held(self)
+            }
+            fn valid_until(&self) -> Instant {
+                $guard::valid_until(self)
+            }
+            async fn unlock(self) -> redlatch::Result<()> {
+                $guard::unlock(self).await
+            }
+        }
+    )*};
+}
+guards!(MutexGuard: Write, RwLockWriteGuard: Write, RwLockReadGuard: Read, MultiGuard: Write);
+
+/// Follows one guard, with a span for each of its locks.
+pub struct Watch<'a, G> {
+    guard: &'a G,
+    log: &'a Log,
+    spans: Vec<Span>,
+    last_seen: Option<Time>,
+    recorded_deadline: Option<Instant>,
+}
+
+impl<'a, G: Guard> Watch<'a, G> {
+    /// The spans must begin after the guard was returned.
+    pub fn start(guard: &'a G, log: &'a Log, spans: Vec<Span>) -> Self {
+        let mut watch = Self {
+            guard,
+            log,
+            spans,
+            last_seen: None,
+            recorded_deadline: None,
+        };
+        watch.look();
+        watch
+    }
+
+    /// Whether the guard still claims its locks.
+    pub fn look(&mut self) -> bool {
+        let now = Time::now();
+        let held = self.guard.is_held();
+        if held {
+            self.last_seen = Some(now);
+        }
+        held
+    }
+
+    /// Records the claim that stands if this process dies now.
+    pub fn record_deadline(&mut self) {
+        let deadline = self.guard.valid_until();
+        if self.look() && self.recorded_deadline.replace(deadline) != Some(deadline) {
+            // A pause between the two clock readings can only shorten the claim.
+            self.record(Time::now() + deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    /// Must come before the guard is released. A guard that never claimed anything leaves no span.
+    pub fn finish(mut self) {
+        self.look();
+        if let Some(until) = self.last_seen {
+            self.record(until);
+        }
+    }
+
+    fn record(&self, until: Time) {
+        for span in &self.spans {
+            self.log.record(&Event::Span(Span { until, ..*span }));
+        }
+    }
+}
