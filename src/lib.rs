@@ -54,6 +54,8 @@ mod keys;
 mod lease;
 mod limits;
 mod lock;
+#[cfg(test)]
+mod model;
 mod multi;
 mod mutex;
 mod owner;

@@ -79,6 +79,14 @@ impl Context {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn with_seed(self, seed: u64) -> Self {
+        Self {
+            jitter: fastrand::Rng::with_seed(seed),
+            ..self
+        }
+    }
+
     pub(super) fn serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial

@@ -17,8 +17,6 @@ mod errand;
 mod hold;
 mod line;
 mod retry;
-#[cfg(test)]
-mod tests;
 mod timeout;
 
 use std::sync::Arc;

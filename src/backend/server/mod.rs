@@ -5,8 +5,6 @@ mod discovery;
 mod endpoint;
 mod fault;
 mod link;
-#[cfg(test)]
-mod model_tests;
 mod node;
 mod replicas;
 mod report;

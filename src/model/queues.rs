@@ -1,0 +1,535 @@
+//! Several clients' queues against the model, over a network that delays, reorders, repeats and
+//! loses, and with clients that freeze. Time is virtual.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use tokio::sync::oneshot;
+
+use super::Lock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::keys::Namespace;
+use crate::lease::{Permit, Terms};
+use crate::owner::Owner;
+use crate::queue::{Context, Patience, Queue, Rules, Want, full_fence, server_fence};
+use crate::request::{Grant, Mode, Notice, Outcome, Reply, Request};
+use crate::token::Tokens;
+
+const CLIENTS: usize = 3;
+const LEASE: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Enter {
+        client: usize,
+        mode: Mode,
+        owner: Option<usize>,
+        patience: Patience,
+        renewed: bool,
+    },
+    Task(Index, Call),
+    Resume {
+        client: usize,
+        ticket: Index,
+    },
+    Packet(Index, Fate),
+    /// Delivers everything, in order.
+    Flush,
+    /// Time passes, unnoticed by the frozen client if there is one.
+    Sleep {
+        millis: u64,
+        frozen: Option<usize>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Call {
+    Leave,
+    LeaveAfter,
+    Extend,
+    Convert,
+    Detach,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fate {
+    Arrives,
+    ArrivesTwice,
+    Lost,
+}
+
+#[derive(Clone, Debug)]
+enum Packet {
+    Request(Request),
+    /// A copy that runs, and whose answer nobody hears.
+    Echo(Request),
+    Answer(Request, Outcome),
+    Notice(Notice),
+}
+
+struct Task {
+    client: usize,
+    owner: Option<usize>,
+    mode: Mode,
+    permit: Arc<Permit>,
+    /// Set once the grant has been checked.
+    fence: Option<i64>,
+    upgrade: Option<oneshot::Receiver<Result<Reply>>>,
+    /// It took its turn in line, which a resumed hold does not.
+    queued: bool,
+}
+
+struct World {
+    now: Instant,
+    server: Lock,
+    clients: Vec<(Queue, Context, [Owner; 2])>,
+    network: Vec<(usize, Packet)>,
+    tasks: Vec<Task>,
+    tickets: Vec<(Grant, i64)>,
+    /// The highest fences granted to a writer, and to anybody.
+    highest: (i64, i64),
+}
+
+impl World {
+    fn new(turn: Duration) -> Self {
+        let limits = (Duration::from_secs(2), Duration::from_secs(15));
+        let rules = Rules {
+            turn,
+            response_timeout: limits.0,
+            outage_limit: limits.1,
+            trusts_hand_over: true,
+            can_convert: true,
+            in_process: false,
+        };
+        let client = |index: usize| {
+            let queue = Queue::new(Namespace::new(b"").lock(b"lock").unwrap());
+            let cx = Context::new(rules, Tokens::new(&index.to_string()), "model")
+                .with_seed(index as u64);
+            (queue, cx, [Owner::new(), Owner::named("request")])
+        };
+        // Ahead of the real clock, which permits read, so that only virtual time ends a lease.
+        let now = Instant::now() + Duration::from_secs(3600);
+        Self {
+            now,
+            server: Lock::default(),
+            clients: (0..CLIENTS).map(client).collect(),
+            network: vec![],
+            tasks: vec![],
+            tickets: vec![],
+            highest: (0, 0),
+        }
+    }
+
+    fn apply<T>(&mut self, client: usize, event: impl FnOnce(&mut Queue, &mut Context) -> T) -> T {
+        let (queue, cx, _) = &mut self.clients[client];
+        cx.now = self.now;
+        let result = event(queue, cx);
+        queue.advance(cx);
+        assert!(
+            queue.next_deadline(cx).is_none_or(|next| next >= self.now),
+            "a timer is in the past: {queue:#?}"
+        );
+        let effects = std::mem::take(&mut cx.effects);
+        self.network.extend(
+            effects
+                .requests
+                .into_iter()
+                .map(|request| (client, Packet::Request(request))),
+        );
+        effects
+            .replies
+            .into_iter()
+            .for_each(|(caller, reply)| drop(caller.send(reply)));
+        result
+    }
+
+    fn step(&mut self, step: Step) {
+        match step {
+            Step::Enter {
+                client,
+                mode,
+                owner,
+                patience,
+                renewed,
+            } => {
+                let terms = Terms {
+                    renewed,
+                    ..Terms::renewed(LEASE)
+                };
+                let want = Want {
+                    mode,
+                    terms,
+                    owner: owner.map(|owner| self.clients[client].2[owner].clone()),
+                };
+                let permit = self.apply(client, |queue, cx| queue.enter(want, patience, cx));
+                self.tasks.push(Task {
+                    client,
+                    owner,
+                    mode,
+                    permit,
+                    fence: None,
+                    upgrade: None,
+                    queued: true,
+                });
+            }
+            Step::Task(which, call) if !self.tasks.is_empty() => {
+                self.call(which.index(self.tasks.len()), call)
+            }
+            Step::Resume { client, ticket } if !self.tickets.is_empty() => {
+                let (grant, fence) = ticket.get(&self.tickets).clone();
+                let want = Want {
+                    mode: Mode::Write,
+                    terms: Terms::renewed(LEASE),
+                    owner: None,
+                };
+                let permit = self.apply(client, |queue, cx| queue.resume(grant, fence, want, cx));
+                self.tasks.push(Task {
+                    client,
+                    owner: None,
+                    mode: Mode::Write,
+                    permit,
+                    fence: None,
+                    upgrade: None,
+                    queued: false,
+                });
+            }
+            Step::Packet(which, fate) if !self.network.is_empty() => {
+                self.carry(which.index(self.network.len()), fate)
+            }
+            Step::Flush => self.flush(),
+            Step::Sleep { millis, frozen } => self.sleep(Duration::from_millis(millis), frozen),
+            _ => {}
+        }
+        self.check();
+    }
+
+    fn call(&mut self, index: usize, call: Call) {
+        let Task {
+            client,
+            mode,
+            fence,
+            ..
+        } = self.tasks[index];
+        let (permit, (caller, reply)) = (self.tasks[index].permit.clone(), oneshot::channel());
+        let is_guard = fence.is_some() && self.tasks[index].upgrade.is_none();
+        let keeps_guard = match (call, mode) {
+            (Call::Extend, _) if is_guard => self
+                .apply(client, |queue, cx| {
+                    queue.extend(&permit, LEASE * 2, caller, cx)
+                })
+                .is_ok(),
+            (Call::Convert, Mode::Write) if is_guard => {
+                self.tasks[index].mode = Mode::Read;
+                self.apply(client, |queue, cx| queue.downgrade(&permit, caller, cx))
+                    .is_ok()
+            }
+            (Call::Convert, Mode::Read) if is_guard => {
+                self.tasks[index].upgrade = Some(reply);
+                self.apply(client, |queue, cx| queue.upgrade(&permit, caller, cx))
+                    .is_ok()
+            }
+            (Call::Detach, Mode::Write) if is_guard => {
+                let claim = self
+                    .apply(client, |queue, cx| queue.detach(&permit, caller, cx))
+                    .ok();
+                self.tickets.extend(claim.zip(fence).map(|(claim, fence)| {
+                    (
+                        Grant {
+                            claim,
+                            fence: server_fence(fence),
+                            mode,
+                        },
+                        fence,
+                    )
+                }));
+                false
+            }
+            (Call::LeaveAfter, Mode::Write) if is_guard => {
+                self.apply(client, |queue, cx| {
+                    queue.leave_after(&permit, LEASE / 2, caller, cx)
+                });
+                false
+            }
+            _ => false,
+        };
+        if !keeps_guard {
+            self.apply(client, |queue, cx| queue.leave(&permit, None, cx));
+            self.tasks.remove(index);
+        }
+    }
+
+    fn carry(&mut self, index: usize, fate: Fate) {
+        let (client, packet) = self.network.remove(index);
+        match (packet, fate) {
+            (Packet::Request(request) | Packet::Answer(request, _), Fate::Lost) => {
+                self.network.push((
+                    client,
+                    Packet::Answer(request, Err(Error::silence().into())),
+                ));
+            }
+            (_, Fate::Lost) => {}
+            (Packet::Request(request), _) => {
+                self.network.extend(
+                    matches!(fate, Fate::ArrivesTwice)
+                        .then(|| (client, Packet::Echo(request.clone()))),
+                );
+                let reply = self.server.serve(&request, self.now);
+                self.network
+                    .push((client, Packet::Answer(request, Ok(reply))));
+            }
+            (Packet::Echo(request), _) => drop(self.server.serve(&request, self.now)),
+            (Packet::Answer(request, outcome), _) => {
+                self.apply(client, |queue, cx| queue.answered(&request, outcome, cx))
+            }
+            (Packet::Notice(notice), _) => {
+                self.network.extend(
+                    matches!(fate, Fate::ArrivesTwice)
+                        .then(|| (client, Packet::Notice(notice.clone()))),
+                );
+                self.apply(client, |queue, cx| queue.noticed(&notice, cx));
+            }
+        }
+        let addressed = |notice: Notice| {
+            (
+                notice.claim.label().parse().unwrap(),
+                Packet::Notice(notice),
+            )
+        };
+        self.network
+            .extend(self.server.notices.drain(..).map(addressed));
+        self.check();
+    }
+
+    fn flush(&mut self) {
+        for _ in 0..10_000 {
+            if self.network.is_empty() {
+                return;
+            }
+            self.carry(0, Fate::Arrives);
+        }
+        panic!("the traffic does not end");
+    }
+
+    /// Fires exactly the timers that the queues ask for, so that one they forget shows as a hang.
+    fn sleep(&mut self, time: Duration, frozen: Option<usize>) {
+        let end = self.now + time;
+        for _ in 0..10_000 {
+            let awake = self
+                .clients
+                .iter()
+                .enumerate()
+                .filter(|(client, _)| Some(*client) != frozen);
+            let timers = awake
+                .filter_map(|(client, (queue, cx, _))| Some((queue.next_deadline(cx)?, client)));
+            let Some((due, client)) = timers.min().filter(|(due, _)| *due <= end) else {
+                self.now = end;
+                return;
+            };
+            self.now = self.now.max(due);
+            self.apply(client, |_, _| ());
+            self.check();
+        }
+        panic!("the timers do not end");
+    }
+
+    fn is_held(&self, task: &Task) -> bool {
+        matches!(task.permit.verdict(), Some(Ok(Some(_))))
+            && !task.permit.is_ended()
+            && self.now < task.permit.valid_until()
+    }
+
+    fn check(&mut self) {
+        for index in 0..self.tasks.len() {
+            self.check_news(index);
+        }
+        let holders: Vec<_> = self
+            .tasks
+            .iter()
+            .filter(|task| self.is_held(task))
+            .collect();
+        for (nth, one) in holders.iter().enumerate() {
+            for other in &holders[..nth] {
+                assert!(
+                    !one.mode.excludes(other.mode) || is_same_owner(one, other),
+                    "two holders: {:#?}",
+                    self.clients
+                );
+            }
+            let is_backed = |(claim, expiry): &(crate::token::Claim, Instant)| {
+                claim.label() == one.client.to_string() && *expiry >= one.permit.valid_until()
+            };
+            assert!(
+                self.server.holders.iter().any(is_backed),
+                "a guard outlasts its hold: {:#?}",
+                self.server
+            );
+        }
+    }
+
+    /// Checks the fence and the order of a grant or an upgrade that has just happened.
+    fn check_news(&mut self, index: usize) {
+        let task = &mut self.tasks[index];
+        let upgrade = task
+            .upgrade
+            .as_mut()
+            .and_then(|reply| reply.try_recv().ok());
+        task.upgrade.take_if(|_| upgrade.is_some());
+        let (fence, is_upgrade) = match (upgrade, task.permit.verdict()) {
+            (Some(Ok(Reply::Granted(fence))), _) => (full_fence(fence, 0), true),
+            (_, Some(Ok(Some(fence)))) if task.fence.is_none() => (fence, false),
+            _ => return,
+        };
+        task.fence = Some(fence);
+        task.mode = if is_upgrade { Mode::Write } else { task.mode };
+
+        let task = &self.tasks[index];
+        let is_nested = self.tasks.iter().any(|other| {
+            !Arc::ptr_eq(&other.permit, &task.permit)
+                && is_same_owner(task, other)
+                && other.fence.is_some()
+        });
+        if is_upgrade || (task.queued && !is_nested) {
+            let floor = if task.mode == Mode::Write {
+                self.highest.1 + 1
+            } else {
+                self.highest.0
+            };
+            assert!(
+                fence >= floor,
+                "fence {fence} for {:?} after {:?}",
+                task.mode,
+                self.highest
+            );
+        }
+        if task.queued && !is_nested && !is_upgrade {
+            let overtaken = self.tasks[..index].iter().any(|other| {
+                other.client == task.client && other.queued && other.permit.verdict().is_none()
+            });
+            let came_with_sibling = task.owner.is_some()
+                && self.tasks[..index]
+                    .iter()
+                    .any(|other| is_same_owner(task, other));
+            assert!(
+                !overtaken || came_with_sibling,
+                "a task was served before an earlier one of its client"
+            );
+        }
+        self.highest = (
+            if task.mode == Mode::Write {
+                self.highest.0.max(fence)
+            } else {
+                self.highest.0
+            },
+            self.highest.1.max(fence),
+        );
+    }
+
+    /// On a network that works again, every task that still waits is served, and nothing is left.
+    fn drain(&mut self, errors: &[ErrorKind]) {
+        for _ in 0..600 {
+            self.flush();
+            match self
+                .tasks
+                .iter()
+                .position(|task| task.permit.verdict().is_some())
+            {
+                Some(index) => {
+                    let error = self.tasks[index].permit.verdict().and_then(Result::err);
+                    assert!(
+                        error
+                            .as_ref()
+                            .is_none_or(|error| errors.contains(&error.kind())),
+                        "{error:?}"
+                    );
+                    self.call(index, Call::Leave);
+                }
+                None if self.clients.iter().all(|(queue, ..)| queue.is_idle()) => {
+                    return assert!(self.tasks.is_empty());
+                }
+                None => self.sleep(Duration::from_millis(100), None),
+            }
+        }
+        panic!(
+            "it does not come to rest: {:#?} {:#?}",
+            self.clients, self.server
+        );
+    }
+}
+
+fn is_same_owner(one: &Task, other: &Task) -> bool {
+    one.owner.is_some() && (one.client, one.owner) == (other.client, other.owner)
+}
+
+fn enter() -> impl Strategy<Value = Step> {
+    let patience = prop_oneof![4 => Just(Patience::Forever), 1 => Just(Patience::Try), 1 => (0..3000_u64).prop_map(|millis| Patience::For(Duration::from_millis(millis)))];
+    let mode = prop::sample::select(&[Mode::Read, Mode::Write][..]);
+    (
+        0..CLIENTS,
+        mode,
+        prop::option::weighted(0.3, 0..2_usize),
+        patience,
+        prop::bool::weighted(0.8),
+    )
+        .prop_map(|(client, mode, owner, patience, renewed)| Step::Enter {
+            client,
+            mode,
+            owner,
+            patience,
+            renewed,
+        })
+}
+
+fn task(calls: &'static [Call]) -> impl Strategy<Value = Step> {
+    (any::<Index>(), prop::sample::select(calls)).prop_map(|(which, call)| Step::Task(which, call))
+}
+
+fn packet(fates: &'static [Fate]) -> impl Strategy<Value = Step> {
+    (any::<Index>(), prop::sample::select(fates))
+        .prop_map(|(which, fate)| Step::Packet(which, fate))
+}
+
+fn turn() -> impl Strategy<Value = Duration> {
+    prop::sample::select(&[0, 2, 500][..]).prop_map(Duration::from_millis)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(400))]
+
+    #[test]
+    fn holders_exclude_each_other_under_any_faults(
+        turn in turn(),
+        steps in prop::collection::vec(prop_oneof![
+            5 => enter(),
+            5 => task(&[Call::Leave, Call::Leave, Call::LeaveAfter, Call::Extend, Call::Convert, Call::Convert, Call::Detach]),
+            1 => (0..CLIENTS, any::<Index>()).prop_map(|(client, ticket)| Step::Resume { client, ticket }),
+            12 => packet(&[Fate::Arrives, Fate::Arrives, Fate::Arrives, Fate::ArrivesTwice, Fate::Lost]),
+            2 => Just(Step::Flush),
+            3 => (prop_oneof![3 => 0..20_u64, 2 => 0..1500_u64, 1 => 0..6000_u64], prop::option::weighted(0.3, 0..CLIENTS))
+                .prop_map(|(millis, frozen)| Step::Sleep { millis, frozen }),
+        ], 1..150),
+    ) {
+        let mut world = World::new(turn);
+        steps.into_iter().for_each(|step| world.step(step));
+        world.drain(&[ErrorKind::Deadlock, ErrorKind::Unavailable, ErrorKind::Lost]);
+    }
+
+    /// Requests overtake each other, but each is answered.
+    #[test]
+    fn cancelling_leaves_nothing_on_the_server(
+        turn in turn(),
+        steps in prop::collection::vec(prop_oneof![
+            2 => enter(),
+            2 => task(&[Call::Leave, Call::Leave, Call::Extend, Call::Convert]),
+            5 => packet(&[Fate::Arrives]),
+        ], 1..150),
+    ) {
+        let mut world = World::new(turn);
+        steps.into_iter().for_each(|step| world.step(step));
+        let start = world.now;
+        world.drain(&[ErrorKind::Deadlock]);
+        prop_assert!(world.server.holders.is_empty() && world.server.line.is_empty(), "{:#?}", world.server);
+        prop_assert!(world.now - start < LEASE / 2, "somebody waited for a lease to end");
+    }
+}

@@ -1,0 +1,418 @@
+//! The Lua on a real server must answer as the model does, and be in its state after every step.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
+
+use super::Lock;
+use crate::backend::{Access, Backend, Endpoint, Inbox, Lane, Server, Shared, Topology};
+use crate::keeper::Keeper;
+use crate::keys::{Key, Namespace};
+use crate::request::{Grant, Mode, Notice, Op, Reply, Request, Snapshot, Transfer, Wait};
+use crate::runtime::block_on;
+use crate::token::Claim;
+
+const CLIENTS: usize = 4;
+const LEASE: Duration = Duration::from_secs(60);
+
+/// Entries in line lapse in real time, so a case that the machine holds up for this long is void.
+const STALL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+enum Action {
+    Try(Mode),
+    Wait(Mode),
+    /// Also cancels a wait.
+    Release,
+    Renew,
+    Convert(Mode),
+    /// Makes a ticket and resumes it.
+    Transfer,
+    Expire,
+    Lapse,
+    Force,
+    /// An earlier request arrives again.
+    Replay(prop::sample::Index),
+}
+
+#[derive(Default)]
+struct Notices(Mutex<Vec<Notice>>);
+
+impl Inbox for Notices {
+    fn notice(self: Arc<Self>, notice: Notice) {
+        self.0
+            .lock()
+            .extend(notice.fence.is_some().then_some(notice));
+    }
+    fn missed_notices(self: Arc<Self>) {}
+    fn late_grant(self: Arc<Self>, _: &Key, _: &Claim) {}
+}
+
+/// The model numbers fences and places from 1, and the server by its clock. They must sort alike.
+#[derive(Default)]
+struct Numbering(BTreeMap<u64, u64>);
+
+impl Numbering {
+    fn pair(&mut self, model: u64, real: u64) {
+        assert_eq!(
+            *self.0.entry(model).or_insert(real),
+            real,
+            "one number in the model, two on the server"
+        );
+        assert!(
+            self.0.values().is_sorted_by(|a, b| a < b),
+            "the numbers do not rise: {:?}",
+            self.0
+        );
+    }
+
+    fn real(&self, model: u64) -> u64 {
+        self.0.get(&model).copied().unwrap_or(model)
+    }
+}
+
+/// What one client knows of its claim, in the model's numbers.
+struct Party {
+    grant: Grant,
+    place: u64,
+    is_fresh: bool,
+}
+
+struct Bench<'a> {
+    redis: &'a testkit::Server,
+    backend: &'a Server,
+    names: &'a Namespace,
+    key: Key,
+    now: Instant,
+    model: Lock,
+    fences: Numbering,
+    places: Numbering,
+    parties: Vec<Party>,
+    sent: Vec<Op>,
+}
+
+impl Bench<'_> {
+    fn party(serial: usize) -> Party {
+        Party {
+            grant: Grant {
+                claim: Claim::new(&format!("{serial}\tlabel")),
+                fence: 1,
+                mode: Mode::Write,
+            },
+            place: 0,
+            is_fresh: true,
+        }
+    }
+
+    fn act(&mut self, client: usize, action: Action) {
+        let successor = Self::party(CLIENTS + self.sent.len());
+        let party = &mut self.parties[client];
+        if let Action::Try(mode) | Action::Wait(mode) = action
+            && std::mem::take(&mut party.is_fresh)
+        {
+            party.grant.mode = mode;
+        }
+        let (grant, place) = (party.grant.clone(), party.place);
+        let acquire = |wait| Op::Acquire {
+            claim: grant.claim.clone(),
+            mode: grant.mode,
+            lease: LEASE,
+            wait,
+        };
+        let op = match action {
+            Action::Try(_) if place == 0 => acquire(Wait::No),
+            Action::Try(_) | Action::Wait(_) => acquire(Wait::Again { place }),
+            Action::Release => Op::Release { claim: grant.claim },
+            Action::Renew => Op::Renew {
+                grant,
+                lease: LEASE,
+            },
+            Action::Convert(to) => Op::Convert { grant, to },
+            Action::Transfer => Op::Transfer {
+                grant,
+                to: successor.grant.claim.clone(),
+                lease: LEASE,
+                purpose: Transfer::Resume,
+            },
+            Action::Force if self.model.hold.is_some() => Op::ForceUnlock {
+                version: self.inspect().version,
+            },
+            Action::Replay(which) if !self.sent.is_empty() => match which.get(&self.sent).clone() {
+                Op::ForceUnlock { version } => {
+                    return assert!(matches!(
+                        self.call(Op::ForceUnlock { version }),
+                        Reply::Done(false)
+                    ));
+                }
+                op => return drop(self.send(op)),
+            },
+            Action::Expire => return self.expire(&grant.claim),
+            Action::Lapse => return self.lapse(&grant.claim),
+            Action::Force | Action::Replay(_) => return,
+        };
+        let reply = self.send(op);
+        let party = &mut self.parties[client];
+        match (action, reply) {
+            (Action::Release, _) => *party = successor,
+            (Action::Transfer, Reply::Done(true)) => party.grant.claim = successor.grant.claim,
+            (Action::Convert(to), Reply::Granted(fence)) => {
+                (party.grant.fence, party.grant.mode) = (fence, to)
+            }
+            (_, Reply::Granted(fence)) => (party.grant.fence, party.place) = (fence, 0),
+            (Action::Try(_) | Action::Wait(_), Reply::Busy(busy)) => party.place = busy.place,
+            _ => {}
+        }
+    }
+
+    /// Sends a request to both, and returns the model's reply if the server's is the same.
+    fn send(&mut self, mut op: Op) -> Reply {
+        self.sent.push(op.clone());
+        let expected = self.model.serve(&self.request(op.clone()), self.now);
+        match &mut op {
+            Op::Acquire {
+                wait: Wait::Again { place },
+                ..
+            } => *place = self.places.real(*place),
+            Op::Renew { grant, .. } | Op::Convert { grant, .. } | Op::Transfer { grant, .. } => {
+                grant.fence = self.fences.real(grant.fence)
+            }
+            _ => {}
+        }
+        match (&expected, self.call(op.clone())) {
+            (Reply::Granted(model), Reply::Granted(real)) => self.fences.pair(*model, real),
+            (Reply::Busy(model), Reply::Busy(real)) if model.place > 0 => {
+                self.places.pair(model.place, real.place)
+            }
+            (Reply::Busy(_), Reply::Busy(real)) if real.place == 0 => {}
+            (Reply::Done(model), Reply::Done(real)) if *model == real => {}
+            (_, real) => panic!("{op:?} gave {real:?}, and the model {expected:?}"),
+        }
+        expected
+    }
+
+    fn expire(&mut self, claim: &Claim) {
+        if self.model.holds(claim) {
+            self.model.expire(|holder, _| holder == claim);
+            self.redis
+                .run(&["ZADD", &self.helper("readers"), "XX", "1", claim.as_str()]);
+            if self.model.hold.is_none() {
+                self.redis
+                    .run(&["DEL", &text(self.key.bytes()), &self.helper("readers")]);
+            }
+        }
+    }
+
+    fn lapse(&mut self, claim: &Claim) {
+        if let Some(entry) = self
+            .model
+            .line
+            .iter_mut()
+            .find(|entry| entry.claim == *claim)
+        {
+            entry.refreshed = self.now - LEASE;
+            self.redis.run(&[
+                "HSET",
+                &self.helper("waiters"),
+                claim.as_str(),
+                "1 w 60000 1 p channel",
+            ]);
+        }
+    }
+
+    fn compare_state(&mut self) {
+        let real = self.inspect();
+        let sorted = |mut claims: Vec<String>| {
+            claims.sort();
+            claims
+        };
+        assert_eq!(real.mode, self.model.hold.map(|(mode, _)| mode));
+        assert_eq!(
+            sorted(
+                real.holders
+                    .iter()
+                    .map(|(claim, _)| claim.as_str().to_owned())
+                    .collect()
+            ),
+            sorted(
+                self.model
+                    .holders
+                    .iter()
+                    .map(|(claim, _)| claim.as_str().to_owned())
+                    .collect()
+            ),
+        );
+        let line = self
+            .model
+            .line
+            .iter()
+            .filter(|entry| entry.refreshed == self.now);
+        assert_eq!(
+            real.waiters,
+            line.map(|entry| (entry.claim.clone(), entry.mode))
+                .collect::<Vec<_>>()
+        );
+        if let Some((_, fence)) = self.model.hold {
+            let value: String = self.redis.cmd(&["GET", &text(self.key.bytes())]);
+            assert_eq!(
+                value.as_bytes()[5] == b'+',
+                self.model.marked,
+                "the mark of {value}"
+            );
+            self.fences
+                .pair(fence, value.split(':').nth(2).unwrap().parse().unwrap());
+        }
+    }
+
+    fn inspect(&self) -> Snapshot {
+        let Reply::Seen(snapshot) = self.call(Op::Inspect) else {
+            unreachable!()
+        };
+        *snapshot
+    }
+
+    fn call(&self, op: Op) -> Reply {
+        block_on(self.backend.call(&[self.request(op)], Lane::Keeper))
+            .remove(0)
+            .unwrap()
+    }
+
+    fn request(&self, op: Op) -> Request {
+        Request {
+            id: self.sent.len() as u64,
+            key: self.key.clone(),
+            op,
+            sent: self.now,
+            distrust: None,
+        }
+    }
+
+    fn helper(&self, name: &str) -> String {
+        let mut stem = Vec::new();
+        self.names.write_stem(&self.key, &mut stem);
+        format!("{}:{name}", text(&stem))
+    }
+
+    /// Runs the steps, then releases every claim that was ever used.
+    fn run(&mut self, steps: &[(usize, Action)], notices: &Notices) {
+        for &(client, action) in steps {
+            self.act(client, action);
+            self.compare_state();
+        }
+        for serial in 0..CLIENTS + self.sent.len() {
+            self.send(Op::Release {
+                claim: Self::party(serial).grant.claim,
+            });
+            self.compare_state();
+        }
+        assert_eq!(
+            self.redis
+                .keys()
+                .iter()
+                .filter(|key| !key.ends_with("}fence"))
+                .count(),
+            0,
+            "{:?}",
+            self.redis.keys()
+        );
+        // Messages come before the reply to any later request on their connection.
+        let addressed = |notices: &[Notice]| {
+            notices
+                .iter()
+                .map(|it| (it.claim.clone(), it.request))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(addressed(&notices.0.lock()), addressed(&self.model.notices));
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn agrees(key: impl Fn(&Namespace) -> Key, modes: &'static [Mode]) {
+    let (redis, keeper, names) = (
+        testkit::Server::start(),
+        Keeper::start().unwrap(),
+        Namespace::new(b"lock:"),
+    );
+    let notices = Arc::new(Notices::default());
+    let shared = Shared {
+        keeper: keeper.runtime().clone(),
+        inbox: Arc::<Notices>::downgrade(&notices),
+        names: names.clone(),
+        client_id: "client".into(),
+        description: redis.address(),
+        response_timeout: LEASE,
+        min_replicas: 0,
+        warned_of_eviction: false.into(),
+        voters: Mutex::default(),
+    };
+    let backend = Server::new(
+        Topology::Url(Endpoint::parse(&redis.url(), &Access::default()).unwrap()),
+        &Arc::new(shared),
+    );
+
+    let mode = || prop::sample::select(modes);
+    let action = prop_oneof![
+        2 => mode().prop_map(Action::Try),
+        6 => mode().prop_map(Action::Wait),
+        4 => Just(Action::Release),
+        2 => Just(Action::Renew),
+        2 => mode().prop_map(Action::Convert),
+        3 => any::<prop::sample::Index>().prop_map(Action::Replay),
+        4 => prop::sample::select(&[Action::Transfer, Action::Expire, Action::Lapse, Action::Force][..]),
+    ];
+    let outcome = TestRunner::new(crate::seeded(64)).run(
+        &prop::collection::vec((0..CLIENTS, action), 1..50),
+        |steps| {
+            redis.run(&["FLUSHALL"]);
+            notices.0.lock().clear();
+            let mut bench = Bench {
+                redis: &redis,
+                backend: &backend,
+                names: &names,
+                key: key(&names),
+                now: Instant::now() + LEASE,
+                model: Lock::default(),
+                fences: Numbering::default(),
+                places: Numbering::default(),
+                parties: (0..CLIENTS).map(Bench::party).collect(),
+                sent: Vec::new(),
+            };
+            let start = Instant::now();
+            if let Err(panic) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                bench.run(&steps, &notices)
+            })) {
+                prop_assume!(start.elapsed() < STALL);
+                std::panic::resume_unwind(panic);
+            }
+            Ok(())
+        },
+    );
+    outcome.unwrap();
+}
+
+#[test]
+fn a_mutex_agrees_with_the_model() {
+    agrees(|names| names.lock(b"order:42").unwrap(), &[Mode::Write]);
+}
+
+#[test]
+fn a_rwlock_agrees_with_the_model() {
+    agrees(
+        |names| names.lock(b"{prices}").unwrap(),
+        &[Mode::Read, Mode::Read, Mode::Write],
+    );
+}
+
+#[test]
+fn a_segment_agrees_with_the_model() {
+    agrees(
+        |names| names.segment(b"stock", 7),
+        &[Mode::Read, Mode::Write],
+    );
+}
