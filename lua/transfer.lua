@@ -8,16 +8,18 @@ local function transfer(claim, fence, new_claim, lease, expiry)
   local hold = parse(call('GET', key))
   if not hold or hold.mode ~= 'w' then
     return 0
-  elseif not holds(hold, claim, fence) then
-    return holds(hold, new_claim, fence) and 1 or 0
+  elseif holds(hold, claim, fence) then
+    call('SET', key, unparse('w', hold.marked, hold.fence, new_claim), 'KEEPTTL')
+    if expiry == 'exactly' then
+      call('PEXPIRE', key, lease)
+      notify(hold.marked and first_waiter(), 0)
+    end
+  elseif not holds(hold, new_claim, fence) then
+    return 0
   end
-
-  call('SET', key, unparse('w', hold.marked, hold.fence, new_claim), 'KEEPTTL')
+  -- A repeat prolongs too, since its sender counts the lease from the repeat.
   if expiry == 'at-least' then
     prolong(hold, new_claim, lease)
-  else
-    call('PEXPIRE', key, lease)
-    notify(hold.marked and first_waiter(), 0)
   end
   return 1
 end

@@ -84,17 +84,20 @@ impl Lock {
                     ..grant.clone()
                 };
                 if self.stands(&grant) {
-                    let at_least = if *purpose == Transfer::Park {
-                        now
+                    let expiry = if *purpose == Transfer::Park {
+                        now + *lease
                     } else {
                         self.holders[0].1
                     };
-                    self.holders[0] = (to.clone(), at_least.max(now + *lease));
+                    self.holders[0] = (to.clone(), expiry);
                 }
-                Reply::Done(self.stands(&Grant {
+                let is_moved = self.stands(&Grant {
                     claim: to.clone(),
                     ..grant
-                }))
+                });
+                Reply::Done(
+                    is_moved && (*purpose == Transfer::Park || self.prolong(to, now + *lease)),
+                )
             }
             Op::ForceUnlock { .. } => {
                 self.expire(|_, _| true);

@@ -12,6 +12,7 @@ use super::Lock;
 use crate::backend::{Access, Backend, Endpoint, Inbox, Lane, Server, Shared, Topology};
 use crate::keeper::Keeper;
 use crate::keys::{Key, Namespace};
+use crate::lease::usable;
 use crate::request::{Grant, Mode, Notice, Op, Reply, Request, Snapshot, Transfer, Wait};
 use crate::runtime::block_on;
 use crate::token::Claim;
@@ -182,7 +183,26 @@ impl Bench<'_> {
             }
             _ => {}
         }
-        match (&expected, self.call(op.clone())) {
+        let start = Instant::now();
+        let real = self.call(op.clone());
+        if let (Op::Acquire { claim, lease, .. }, Reply::Granted(_))
+        | (
+            Op::Renew {
+                grant: Grant { claim, .. },
+                lease,
+            },
+            Reply::Done(true),
+        )
+        | (
+            Op::Transfer {
+                to: claim, lease, ..
+            },
+            Reply::Done(true),
+        ) = (&op, &real)
+        {
+            self.check_lease(claim, *lease, start);
+        }
+        match (&expected, real) {
             (Reply::Granted(model), Reply::Granted(real)) => self.fences.pair(*model, real),
             (Reply::Busy(model), Reply::Busy(real)) if model.place > 0 => {
                 self.places.pair(model.place, real.place)
@@ -192,6 +212,25 @@ impl Bench<'_> {
             (_, real) => panic!("{op:?} gave {real:?}, and the model {expected:?}"),
         }
         expected
+    }
+
+    /// A yes must mean the whole lease from the sending, to a repeat too. The hold is then cut
+    /// short, so that the next yes cannot pass on this one's strength.
+    fn check_lease(&self, claim: &Claim, lease: Duration, sent: Instant) {
+        let holder = self
+            .inspect()
+            .holders
+            .into_iter()
+            .find(|(holder, _)| holder == claim);
+        let left = holder.and_then(|(_, left)| left).unwrap_or_default();
+        assert!(
+            left + sent.elapsed() >= usable(lease),
+            "{left:?} left of {lease:?}"
+        );
+        if self.model.hold.is_some_and(|(mode, _)| mode == Mode::Write) {
+            self.redis
+                .run(&["PEXPIRE", &text(self.key.bytes()), "30000"]);
+        }
     }
 
     fn expire(&mut self, claim: &Claim) {

@@ -92,7 +92,7 @@ impl Queue {
             broken()
         } else if is_due(waiter.until, cx.now) {
             // A request that left a moment ago does not turn a long wait on a busy lock into a fault.
-            if is_healthy && self.busy_at > Some(waiter.since) {
+            if is_healthy && self.busy_at >= Some(waiter.since) {
                 BUSY
             } else {
                 broken()
