@@ -180,6 +180,9 @@ impl Endpoint {
 
 #[cfg(feature = "tls")]
 fn secure(info: ConnectionInfo, is_tls: bool, access: &Access) -> Result<ConnectionInfo> {
+    use rustls::pki_types::CertificateDer;
+    use rustls::pki_types::pem::PemObject;
+
     if is_tls {
         // Without a process-wide provider, connecting would panic. One that is there already stays.
         #[allow(
@@ -191,6 +194,20 @@ fn secure(info: ConnectionInfo, is_tls: bool, access: &Access) -> Result<Connect
     let Some(certificates) = access.certificates.clone() else {
         return Ok(info);
     };
+    let chain = certificates
+        .client_tls
+        .as_ref()
+        .map(|identity| &identity.client_cert);
+    if certificates
+        .root_cert
+        .iter()
+        .chain(chain)
+        .any(|pem| CertificateDer::from_pem_slice(pem).is_err())
+    {
+        return Err(Error::invalid(
+            "a TLS certificate must be PEM text: a file's content, not its path",
+        ));
+    }
     let client = redis::Client::build_with_tls(info, certificates);
     Ok(client
         .map_err(|error| Error::invalid(format_args!("bad TLS settings: {error}")))?
