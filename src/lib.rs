@@ -81,6 +81,26 @@ pub use request::Mode;
 pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use segmented::Segmented;
 
+/// Has every Rust sample in the manual compiled.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident = $path:literal,)*) => {$(
+            #[doc = include_str!(concat!("../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme = "README.md",
+        choosing = "docs/choosing.md",
+        migrating = "docs/migrating.md",
+        safety = "docs/safety.md",
+    }
+    #[cfg(feature = "tls")]
+    pages! { topologies = "docs/topologies.md", }
+}
+
 /// Property tests run the same cases every time, unless `PROPTEST_CASES` asks for more.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
