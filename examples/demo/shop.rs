@@ -4,7 +4,7 @@ use testkit::redis::{Client, Commands, Connection, RedisResult};
 
 pub const PRODUCTS: u32 = 8;
 /// The opening stock of each product.
-pub const UNITS: i64 = 500;
+pub const UNITS: i64 = 250;
 
 pub struct Shop(Connection);
 

@@ -5,10 +5,15 @@ use std::sync::OnceLock;
 use redlatch::{Client, ClientBuilder, Result};
 use testkit::{Cluster, Quorum, Sentinels, Server};
 
+#[cfg(feature = "tls")]
+use crate::tls::TlsServer;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     InProcess,
     Server,
+    #[cfg(feature = "tls")]
+    Tls,
     Replicated,
     Sentinel,
     Cluster,
@@ -16,9 +21,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: &[Self] = &[
         Self::InProcess,
         Self::Server,
+        #[cfg(feature = "tls")]
+        Self::Tls,
         Self::Replicated,
         Self::Sentinel,
         Self::Cluster,
@@ -29,6 +36,8 @@ impl Kind {
 enum Servers {
     None,
     One(Server),
+    #[cfg(feature = "tls")]
+    Tls(TlsServer),
     /// A primary, and the replica that confirms its grants.
     Replicated(Box<[Server; 2]>),
     Sentinel(Box<Sentinels>),
@@ -51,6 +60,8 @@ impl Backend {
         self.servers.get_or_init(|| match self.kind {
             Kind::InProcess => Servers::None,
             Kind::Server => Servers::One(Server::start()),
+            #[cfg(feature = "tls")]
+            Kind::Tls => Servers::Tls(TlsServer::start()),
             Kind::Replicated => {
                 let primary = Server::start();
                 let replica = Server::builder().replica_of(&primary).start();
@@ -66,6 +77,8 @@ impl Backend {
         match self.servers() {
             Servers::None => Ok(builder.in_process()),
             Servers::One(server) => builder.connect(server.url()).await,
+            #[cfg(feature = "tls")]
+            Servers::Tls(tls) => tls.connect(builder).await,
             Servers::Replicated(pair) => builder.min_replicas(1).connect(pair[0].url()).await,
             Servers::Sentinel(group) => {
                 builder
@@ -82,6 +95,8 @@ impl Backend {
         match self.servers() {
             Servers::None => Vec::new(),
             Servers::One(server) => server.keys(),
+            #[cfg(feature = "tls")]
+            Servers::Tls(tls) => tls.server.keys(),
             Servers::Replicated(pair) => pair[0].keys(),
             Servers::Sentinel(group) => group.primary().keys(),
             Servers::Cluster(cluster) => cluster.keys(),

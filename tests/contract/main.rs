@@ -22,6 +22,8 @@ mod rwlock;
 mod segmented;
 mod stage;
 mod tickets;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -30,7 +32,7 @@ use backend::{Backend, Kind};
 use libtest_mimic::{Arguments, Trial};
 
 /// The cases mostly wait for leases, so more of them run at once than there are cores.
-const THREADS: usize = 8;
+const THREADS: usize = 16;
 
 fn trials(kind: Kind) -> Vec<Trial> {
     let mut on_each_primitive = [exclusion::CASES, leases::CASES, owners::CASES].concat();
@@ -45,9 +47,9 @@ fn trials(kind: Kind) -> Vec<Trial> {
     ]
     .concat();
     if kind == Kind::Quorum {
-        once.extend(conversions::ON_A_QUORUM);
+        once.extend_from_slice(conversions::ON_A_QUORUM);
     } else {
-        on_each_primitive.extend(order::CASES);
+        on_each_primitive.extend_from_slice(order::CASES);
         once.extend([conversions::CASES, order::OF_READERS].concat());
     }
 
@@ -62,6 +64,6 @@ fn trials(kind: Kind) -> Vec<Trial> {
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
-    let trials = Kind::ALL.into_iter().flat_map(trials).collect();
+    let trials = Kind::ALL.iter().copied().flat_map(trials).collect();
     libtest_mimic::run(&arguments, trials).exit_code()
 }

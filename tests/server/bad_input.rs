@@ -51,7 +51,7 @@ fn any_duration() -> impl Strategy<Value = Duration> {
 }
 
 fn run_bytes(server: &Server, words: &[&[u8]]) {
-    server.try_cmd::<testkit::redis::Value>(words).unwrap();
+    server.try_cmd::<()>(words).unwrap();
 }
 
 #[test]
@@ -100,14 +100,15 @@ fn a_garbled_ticket_never_takes_the_hold() {
     for_all(
         &runtime,
         500,
-        (any::<Index>(), 0..60_usize, "[ -~é]{0,3}"),
+        (
+            any::<Index>(),
+            prop_oneof![3 => 0..2_usize, 1 => 2..60_usize],
+            "[ -~é]{0,3}",
+        ),
         async |(at, removed, inserted)| {
             let start = at.index(text.len() + 1);
             let mut garbled = text.clone();
-            garbled.replace_range(
-                start..text.len().min(start + removed % 4 * removed / 4),
-                &inserted,
-            );
+            garbled.replace_range(start..text.len().min(start + removed), &inserted);
             if garbled.trim() != text {
                 let resumed = async { rig.a.resume(&garbled.parse::<Ticket>()?).await };
                 assert_eq!(failure(resumed.await), ErrorKind::Invalid);
@@ -300,6 +301,6 @@ fn stray_messages_grant_nothing() {
     );
     runtime.block_on(async {
         guard.unlock().await.unwrap();
-        within(AT_ONCE, "the waiter enters", waiter.granted()).await;
+        let _guard = within(AT_ONCE, "the waiter enters", waiter.granted()).await;
     });
 }

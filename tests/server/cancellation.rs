@@ -40,8 +40,8 @@ impl Cut {
     }
 }
 
-/// The locks that the scenarios use. The second is the one that rivals hold.
-const NAMES: [&str; 3] = ["cart", NAME, "~redlatch:segment{0}array"];
+/// The named locks that the scenarios use. Rivals hold the second.
+const NAMES: [&str; 2] = ["cart", NAME];
 
 /// Runs `scenario` with each cut in turn, until its call runs to the end.
 async fn at_every_await(rig: &Rig, scenario: impl AsyncFn(&Cut)) {
@@ -56,7 +56,7 @@ async fn at_every_await(rig: &Rig, scenario: impl AsyncFn(&Cut)) {
         // A request may still be on its way, so an empty server alone would prove nothing.
         for client in [&rig.a, &rig.b] {
             let array = client.segmented("array", 1).await.unwrap();
-            let all = async { (client.lock_many(&NAMES[..2]).await, array.lock("key").await) };
+            let all = async { (client.lock_many(NAMES).await, array.lock("key").await) };
             let (named, segment) = within(AT_ONCE, &format!("free after step {step}"), all).await;
             named.unwrap().unlock().await.unwrap();
             segment.unwrap().unlock().await.unwrap();
@@ -126,7 +126,7 @@ async fn every_await_of_a_rwlock() {
 #[tokio::test]
 async fn every_await_of_segments_and_of_many_locks() {
     let rig = Rig::start().await;
-    let (a, names) = (&rig.a, &NAMES[..2]);
+    let (a, names) = (&rig.a, NAMES);
     let array = a.segmented("array", 1).await.unwrap();
     at_every_await_of_acquiring(&rig, async || array.lock("key").await.unwrap()).await;
     at_every_await_of_acquiring(&rig, async || array.lock_many(names).await.unwrap()).await;

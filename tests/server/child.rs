@@ -6,7 +6,7 @@ use std::time::Duration;
 use redlatch::Client;
 use testkit::{Process, Server, child_role};
 
-use crate::rig::NAME;
+use crate::rig::{KEY, NAME};
 use crate::support::{LONG, ms};
 
 /// Starts a process that does `action`, one of those that `act` knows.
@@ -70,9 +70,6 @@ fn a_guard_dropped_as_main_returns_is_released() {
     let server = Server::start();
     for action in ["return", "return-from-a-task"] {
         assert!(holder(&server, action, LONG).wait().success());
-        assert!(
-            !server.cmd::<bool>(&["EXISTS", crate::rig::KEY]),
-            "{action}"
-        );
+        assert!(!server.cmd::<bool>(&["EXISTS", KEY]), "{action}");
     }
 }

@@ -27,7 +27,7 @@ async fn killed_waiters_are_skipped() {
     children.iter().for_each(Process::kill);
     guard.unlock().await.unwrap();
     // Their entries would last for at least a second and a half.
-    within(secs(1), "the last waiter enters", last.granted()).await;
+    let _guard = within(secs(1), "the last waiter enters", last.granted()).await;
 }
 
 #[tokio::test]
@@ -48,7 +48,7 @@ async fn a_line_of_the_cancelled_the_killed_and_the_frozen_costs_one_delay() {
     killed.iter().for_each(Process::kill);
     frozen.iter().for_each(Process::freeze);
     guard.unlock().await.unwrap();
-    within(secs(5), "the last waiter enters", last.granted()).await;
+    let _guard = within(secs(5), "the last waiter enters", last.granted()).await;
 }
 
 #[tokio::test]
@@ -78,7 +78,7 @@ async fn a_killed_holder_costs_its_lease() {
     let lease_left = rig.b.inspect(NAME).await.unwrap().holders[0]
         .lease_left
         .unwrap();
-    waiter.granted().await;
+    let _guard = waiter.granted().await;
     assert!((lease_left - ms(10)..secs(3)).contains(&killed.elapsed()));
 }
 

@@ -132,5 +132,5 @@ async fn a_failed_release_does_not_hide_finished_work() {
     assert_eq!(work.await.unwrap(), "done");
     // The release is still owed, and is delivered when the server is back.
     rig.proxy.heal();
-    rig.b_enters().await;
+    let _guard = rig.b_enters().await;
 }

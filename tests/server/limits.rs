@@ -21,13 +21,15 @@ async fn assert_limits_hold(client: &Client) {
             failure(client.mutex(name).is_locked().await),
             failure(client.mutex(name).try_lock_or_local_for(secs(1)).await),
             failure(client.rwlock(name).try_read().await),
-            failure(client.segmented(name, 1).await),
-            failure(client.remove_segmented(name).await),
             failure(client.lock_many([NAME, name]).await),
             failure(client.inspect(name).await),
             failure(client.force_unlock(name).await),
         ];
-        assert_eq!(kinds, [Invalid; 9], "{name:.20}");
+        assert_eq!(kinds, [Invalid; 7], "{name:.20}");
+    }
+    for name in ["", &"x".repeat(4097)] {
+        assert_eq!(failure(client.segmented(name, 1).await), Invalid);
+        assert_eq!(failure(client.remove_segmented(name).await), Invalid);
     }
     for lease in [Duration::ZERO, ms(49), MONTH + ms(1), Duration::MAX] {
         let kinds = [

@@ -10,7 +10,7 @@ use testkit::Direction;
 use tokio::task::yield_now;
 
 use crate::rig::{Rig, for_all, runtime};
-use crate::support::ms;
+use crate::support::{LONG, ms};
 
 #[tokio::test]
 async fn free_locks_are_taken_in_one_round_trip() {
@@ -47,7 +47,7 @@ fn overlapping_calls_always_finish_and_never_share_a_lock() {
     for_all(&runtime, 100, calls, async |calls| {
         let held = RefCell::new(BTreeSet::new());
         join_all(calls.into_iter().map(async |(client, names, patience)| {
-            let patience = patience.map_or(crate::support::LONG, ms);
+            let patience = patience.map_or(LONG, ms);
             let Ok(guard) = tokio::time::timeout(patience, clients[client].lock_many(&names)).await
             else {
                 return;

@@ -1,5 +1,8 @@
 //! The line on the server, and turns within a client.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use redlatch::Owner;
 use testkit::Direction;
@@ -7,7 +10,7 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 
 use crate::rig::{AT_ONCE, NAME, Rig, builder};
-use crate::support::{LONG, await_waiters, ms, secs, within};
+use crate::support::{await_waiters, ms, secs, within};
 
 #[tokio::test]
 async fn many_clients_keep_their_places_through_a_long_wait() {
@@ -60,7 +63,7 @@ async fn a_handed_over_hold_outlives_its_reservation() {
 }
 
 /// Who enters after a task of `a` unlocks, while a second task of `a` and client `b` both wait.
-async fn next_after_a_local_unlock(rig: &Rig, pause: std::time::Duration) -> &'static str {
+async fn next_after_a_local_unlock(rig: &Rig, pause: Duration) -> &'static str {
     let lock = rig.a.mutex(NAME);
     let guard = lock.lock().await.unwrap();
     let remote = rig.wait(&rig.b).await;
@@ -105,7 +108,7 @@ async fn a_turn_passes_the_lock_with_no_requests_and_rising_fences() {
     }
     let fences = tasks.join_all().await;
     assert!(fences.iter().all(|own| own.is_sorted()));
-    let distinct: std::collections::BTreeSet<_> = fences.concat().into_iter().collect();
+    let distinct: BTreeSet<_> = fences.concat().into_iter().collect();
     assert_eq!(distinct.len(), 3200);
     assert!(rig.server.script_calls() < 50);
     assert!(rig.b_enters().await.fence() > *distinct.last().unwrap());
@@ -138,11 +141,7 @@ async fn a_clients_tasks_share_one_place_in_line() {
 #[tokio::test]
 async fn nesting_and_trying_a_lock_held_here_need_no_server() {
     let rig = Rig::warm().await;
-    let owned = rig
-        .a
-        .rwlock(NAME)
-        .with_lease(LONG)
-        .with_owner(&Owner::new());
+    let owned = rig.a.rwlock(NAME).with_owner(&Owner::new());
     let outer = owned.write().await.unwrap();
     rig.proxy.black_hole(Direction::Both);
     within(AT_ONCE, "local answers", async {

@@ -78,7 +78,7 @@ async fn a_changed_password_is_refused_at_once() {
     let server = Server::builder().password("first-secret").start();
     let url = format!("redis://:first-secret@{}", server.address());
     let client = builder().connect(&url).await.unwrap();
-    let mut change = testkit::redis::pipe();
+    let mut change = redis::pipe();
     change
         .cmd("CONFIG")
         .arg(&["SET", "requirepass", "second-secret"]);

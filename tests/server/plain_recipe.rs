@@ -38,7 +38,7 @@ async fn a_plain_holder_keeps_everyone_out_and_its_token_is_untouched() {
     sleep(ms(300)).await;
     assert_eq!(rig.server.cmd::<String>(&["GETDEL", KEY]), "token");
     // Its release sends no message, so only polling finds it.
-    within(ms(600), "the waiter enters", waiter.granted()).await;
+    let _guard = within(ms(600), "the waiter enters", waiter.granted()).await;
 }
 
 #[tokio::test]

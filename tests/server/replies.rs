@@ -6,7 +6,7 @@ use redlatch::ErrorKind;
 use testkit::{Direction, eventually_async};
 use tokio::time::sleep;
 
-use crate::rig::{AT_ONCE, NAME, Rig};
+use crate::rig::{AT_ONCE, NAME, Rig, builder};
 use crate::support::{LONG, Primitive, failure, ms, secs, within};
 
 /// Awaits `call`, whose first reply is lost after the server has acted.
@@ -148,15 +148,12 @@ async fn a_release_just_after_the_refusal_is_not_missed() {
     rig.proxy.delay(Direction::Both, ms(10));
     // A new client subscribes at its first refusal. The pauses sweep across that exchange.
     for pause in (0..100).step_by(10) {
-        let client = crate::rig::builder()
-            .connect(rig.proxy.url())
-            .await
-            .unwrap();
+        let client = builder().connect(rig.proxy.url()).await.unwrap();
         let guard = rig.b_enters().await;
         let waiter = tokio::spawn(async move { client.mutex(NAME).lock().await });
         sleep(ms(pause)).await;
         guard.unlock().await.unwrap();
-        within(AT_ONCE, "the waiter enters", waiter)
+        let _guard = within(AT_ONCE, "the waiter enters", waiter)
             .await
             .unwrap()
             .unwrap();
@@ -176,6 +173,6 @@ async fn a_waiter_enters_though_its_subscription_broke() {
         let waiter = rig.wait(&rig.a).await;
         fault(&rig);
         guard.unlock().await.unwrap();
-        within(AT_ONCE, "the waiter enters", waiter.granted()).await;
+        let _guard = within(AT_ONCE, "the waiter enters", waiter.granted()).await;
     }
 }

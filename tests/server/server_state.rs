@@ -51,5 +51,5 @@ async fn a_full_server_refuses_new_holds_and_keeps_the_old_ones_working() {
     rig.await_clean().await;
 
     rig.server.run(&["CONFIG", "SET", "maxmemory", "0"]);
-    rig.b_enters().await;
+    let _guard = rig.b_enters().await;
 }

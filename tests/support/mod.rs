@@ -1,6 +1,6 @@
 //! What the contract and server suites share.
 
-#![allow(dead_code, reason = "each suite uses a part")]
+#![allow(dead_code, unused_imports, reason = "each suite uses a part")]
 
 mod exclusive;
 
