@@ -56,10 +56,10 @@ impl Contender {
     }
 
     /// Whether this command comes from the client: the server also counts those of scripts.
-    pub fn sends(self, command: &str) -> bool {
+    pub fn sends(self, command: &str, on_mutex: bool) -> bool {
         match command {
             "eval" | "evalsha" | "wait" | "subscribe" | "ssubscribe" => true,
-            "set" => matches!(self, Self::Plain(_) | Self::Rslock(..)),
+            "set" => self.is_peer() && on_mutex,
             _ => false,
         }
     }

@@ -116,7 +116,10 @@ fn table(results: &Results) -> Vec<String> {
             wait(figures.p50),
             wait(figures.p99),
             wait(figures.worst),
-            shorter(results, figures, |figures| figures.worst).1,
+            match contender.is_peer() {
+                true => String::new(),
+                false => shorter(results, figures, |figures| figures.worst).1,
+            },
             format!("{:.3}", figures.evenness),
             significant(figures.requests_per_cycle),
             time(figures.server_cpu_per_cycle),

@@ -63,7 +63,7 @@ pub fn play(workload: &Workload, contender: Contender, stage: &Stage, window: Du
         let server_cpu = cpu() - cpu_before;
         let requests = servers
             .iter()
-            .map(|server| requests(server, contender))
+            .map(|server| requests(server, contender, workload))
             .sum();
         Ok(Round {
             window,
@@ -75,10 +75,10 @@ pub fn play(workload: &Workload, contender: Contender, stage: &Stage, window: Du
     round.unwrap_or_else(|error| panic!("{contender} failed in {}: {error}", workload.name))
 }
 
-fn requests(server: &Server, contender: Contender) -> u64 {
+fn requests(server: &Server, contender: Contender, workload: &Workload) -> u64 {
     let counts = server.command_counts().into_iter();
     counts
-        .filter(|(command, _)| contender.sends(command))
+        .filter(|(command, _)| contender.sends(command, workload.reads.is_none()))
         .map(|(_, calls)| calls)
         .sum()
 }

@@ -16,8 +16,8 @@ pub enum Topology {
     Replicated,
 }
 
-pub enum Servers {
-    Single(Server),
+enum Servers {
+    Single(Box<Server>),
     Cluster(Cluster),
     Quorum(Box<Quorum>),
     Replicated(Box<[Server; 2]>),
@@ -31,9 +31,9 @@ impl Servers {
                 server
                     .proxy()
                     .delay(Direction::Both, Duration::from_micros(450));
-                Self::Single(server)
+                Self::Single(Box::new(server))
             }
-            Topology::Single => Self::Single(Server::start()),
+            Topology::Single => Self::Single(Box::new(Server::start())),
             Topology::Cluster => Self::Cluster(Cluster::start()),
             Topology::Quorum => Self::Quorum(Box::new(Quorum::start())),
             Topology::Replicated => {
@@ -45,7 +45,7 @@ impl Servers {
     }
 
     /// The servers that clients talk to.
-    pub fn primaries(&self) -> Vec<&Server> {
+    fn primaries(&self) -> Vec<&Server> {
         match self {
             Self::Single(server) => vec![server],
             Self::Cluster(cluster) => cluster.primaries(),
