@@ -2,7 +2,7 @@
 
 use testkit::Server;
 
-use crate::tool::{Finished, Tool};
+use crate::tool::{Finished, Tool, finish, status};
 
 /// Runs each command that the report advises, for the user `app`.
 fn follow_advice(server: &Server, report: &Finished) {
@@ -70,6 +70,13 @@ fn an_acl_that_prevents_locking_fails() {
         let tool = as_user(&server, rules);
         follow_advice(&server, &tool.run("check").expect(77).says("FAIL"));
         assert_healthy(&tool);
+
+        let holder = tool.hold("job");
+        let reader = tool.script("-s job", "true");
+        tool.await_waiters("job", 1);
+        tool.run("list").expect(0).says("waiting #1");
+        finish(&holder);
+        assert_eq!(status(&reader), 0);
     }
 }
 

@@ -6,6 +6,11 @@ use crate::exit::{self, Outcome};
 use crate::server::Server;
 use crate::text;
 
+/// The commands that a client and its scripts run. Whole categories would also grant FLUSHALL.
+const COMMANDS: &str = "+eval +evalsha +get +set +setrange +del +exists +pttl +pexpire +pexpireat \
+    +zadd +zrem +zrange +zscore +zcard +zremrangebyscore +hget +hset +hdel +time +@pubsub +ping \
+    +select +info +wait +scan +asking +cluster|slots";
+
 enum Verdict {
     Fine,
     /// Locks work, with a caveat that this advice removes.
@@ -101,7 +106,7 @@ fn fault(topic: &'static str, error: &Error, server: &Server) -> Finding {
     let advice = match error.kind() {
         ErrorKind::Refused => format!(
             "check the password and free memory, and grant: ACL SETUSER <user> ~{prefix}* \
-             &{prefix}* +@read +@write +@scripting +@pubsub +@connection +time +wait +info"
+             &{prefix}* {COMMANDS}"
         ),
         ErrorKind::NotReplicated => "bring the replicas back, or lower --min-replicas".to_owned(),
         _ => "check that the server runs, and the address, topology flag, firewall and TLS \
