@@ -13,7 +13,9 @@ local function inspect()
     for i = 1, #shares, 2 do
       holders[#holders + 1] = { shares[i], shares[i + 1] - now }
     end
-  elseif hold then
+  end
+  -- A key whose readers were evicted still keeps writers out, so it shows as a nameless holder.
+  if hold and #holders == 0 then
     holders[1] = { hold.claim or '', call('PTTL', key) }
   end
 
