@@ -1,0 +1,16 @@
+//! What each topology adds to the contract: following failovers, confirming writes, and access.
+//!
+//! The kit's calls block, so tests with a waiter run it on a worker thread.
+
+mod access;
+mod acl;
+mod cluster;
+mod eviction;
+mod failover;
+mod quorum;
+mod replicas;
+mod sentinel;
+mod sharding_proxy;
+mod support;
+#[cfg(feature = "tls")]
+mod tls;

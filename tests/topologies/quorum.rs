@@ -1,0 +1,177 @@
+//! A majority of independent servers.
+
+use std::time::{Duration, Instant};
+
+use redlatch::{Client, ErrorKind};
+use testkit::{Proxy, Quorum, Server, eventually, soon};
+
+use crate::support::*;
+
+async fn connect(quorum: &Quorum) -> Client {
+    Client::builder()
+        .connect_quorum(quorum.urls())
+        .await
+        .unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hold_survives_two_dead_servers_and_is_lost_with_the_third() {
+    let quorum = Quorum::start();
+    let (a, b) = (connect(&quorum).await, connect(&quorum).await);
+    let contest = Contest::start(&a, &b, SHORT_LEASE).await;
+    eventually("every server has the lock", || quorum.iter().all(has_lock));
+
+    quorum[..2].iter().for_each(Server::kill);
+    await_renewal(SHORT_LEASE, || contest.holder.valid_until());
+    quorum[2].kill();
+    soon("the holder is told", contest.holder.lost()).await;
+    assert_fails(a.mutex("another").try_lock().await, ErrorKind::Unavailable);
+    assert!(!contest.waiter.is_finished(), "two of five are no majority");
+
+    quorum[0].restart();
+    contest.assert_told().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_or_frozen_minority_adds_no_latency() {
+    const TIMEOUT: Duration = Duration::from_secs(10);
+    let quorum = Quorum::start();
+    quorum[0].kill();
+    quorum[1].freeze();
+
+    let start = Instant::now();
+    let connect = || {
+        Client::builder()
+            .response_timeout(TIMEOUT)
+            .connect_quorum(quorum.urls())
+    };
+    let (a, b) = (connect().await.unwrap(), connect().await.unwrap());
+    assert_primitives_work(&a, &b).await;
+    for _ in 0..50 {
+        a.mutex(NAME).lock().await.unwrap().unlock().await.unwrap();
+    }
+    assert!(start.elapsed() < TIMEOUT / 2, "took {:?}", start.elapsed());
+}
+
+#[tokio::test]
+async fn fences_rise_across_majorities_whose_clocks_differ() {
+    let quorum = Quorum::start_with(Server::builder().proxied());
+    // A server that is cut off before it hears of a release keeps the lock for one lease.
+    let mutex = connect(&quorum).await.mutex(NAME).with_lease(SHORT_LEASE);
+    mutex.lock().await.unwrap().unlock().await.unwrap();
+
+    // As if the first server's clock had been a day ahead.
+    let counter = || {
+        quorum[0]
+            .keys()
+            .into_iter()
+            .find(|key| key.ends_with("fence"))
+    };
+    let counter = testkit::eventually_some("the server has a counter", counter);
+    let ahead: i64 = quorum[0].cmd(&["INCRBY", &counter, "86400000000"]);
+
+    let mut last = ahead << 10;
+    for absent in [[3, 4], [0, 1], [0, 2], [1, 3], [0, 4]] {
+        absent.iter().for_each(|&index| quorum[index].proxy().cut());
+        let guard = soon("a majority grants", mutex.lock()).await.unwrap();
+        assert!(
+            guard.fence() > last,
+            "without {absent:?}, {} follows {last}",
+            guard.fence()
+        );
+        last = guard.fence();
+        guard.unlock().await.unwrap();
+        absent
+            .iter()
+            .for_each(|&index| quorum[index].proxy().heal());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_grants_of_a_minority_are_undone() {
+    let quorum = Quorum::start();
+    let mutex = connect(&quorum).await.mutex(NAME).with_lease(LONG_LEASE);
+    let (taken, free) = quorum.split_at(3);
+    taken
+        .iter()
+        .for_each(|server| server.run(&["SET", KEY, "foreign"]));
+    assert!(mutex.try_lock().await.unwrap().is_none());
+    eventually("the minority is free again", || {
+        free.iter()
+            .all(|server| server.calls("set") > 0 && !has_lock(server))
+    });
+
+    taken[0].run(&["DEL", KEY]);
+    assert!(mutex.try_lock().await.unwrap().is_some());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_that_comes_after_the_release_is_undone() {
+    let quorum = Quorum::start();
+    let mutex = connect(&quorum).await.mutex(NAME).with_lease(LONG_LEASE);
+    let late = &quorum[0];
+    mutex.lock().await.unwrap().unlock().await.unwrap();
+    eventually("the server has seen it all", || {
+        late.calls("del") > 0 && !has_lock(late)
+    });
+
+    late.reset_stats();
+    late.freeze();
+    mutex.lock().await.unwrap().unlock().await.unwrap();
+    late.thaw();
+    eventually("the late grant is undone", || {
+        late.calls("set") > 0 && !has_lock(late)
+    });
+}
+
+#[tokio::test]
+async fn the_time_spent_asking_comes_off_the_lease() {
+    let quorum = Quorum::start_with(Server::builder().proxied());
+    let mutex = connect(&quorum)
+        .await
+        .mutex(NAME)
+        .with_fixed_lease(LONG_LEASE);
+    for server in quorum.iter() {
+        server
+            .proxy()
+            .delay(testkit::Direction::Replies, Duration::from_millis(100));
+    }
+    let guard = mutex.lock().await.unwrap();
+    let left = guard.valid_until() - Instant::now();
+    assert!(
+        left <= LONG_LEASE.mul_f64(0.99) - Duration::from_millis(100),
+        "{left:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_server_cannot_vote_twice() {
+    let [a, b] = [Server::start(), Server::start()];
+    let alias = Proxy::start(a.port());
+    for twin in [a.url(), format!("{}/1", a.url()), alias.url()] {
+        let outcome = Client::builder()
+            .connect_quorum([a.url(), b.url(), twin])
+            .await;
+        assert_fails(outcome, ErrorKind::Invalid);
+    }
+}
+
+#[tokio::test]
+async fn a_minority_is_not_enough_to_connect() {
+    let quorum = Quorum::start();
+    quorum[..3].iter().for_each(Server::kill);
+    assert_fails(
+        Client::builder().connect_quorum(quorum.urls()).await,
+        ErrorKind::Unavailable,
+    );
+}
+
+#[tokio::test]
+async fn conversions_are_unsupported() {
+    let quorum = Quorum::start();
+    let client = connect(&quorum).await;
+    let writer = client.rwlock("written").write().await.unwrap();
+    assert_fails(writer.downgrade().await, ErrorKind::Unsupported);
+    let reader = client.rwlock("read").read().await.unwrap();
+    assert_fails(reader.try_upgrade().await, ErrorKind::Unsupported);
+}
