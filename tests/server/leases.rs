@@ -50,36 +50,22 @@ async fn loss_is_final_even_if_the_server_did_renew() {
 #[tokio::test]
 async fn a_hold_survives_refused_connections() {
     let rig = Rig::start().await;
-    let guard = rig.a.mutex(NAME).with_lease(secs(3)).lock().await.unwrap();
+    let guard = rig.a_holds(secs(3)).await;
     // The first renewal falls due in the middle of the outage.
     sleep(ms(750)).await;
     rig.proxy.cut();
     sleep(ms(500)).await;
     rig.proxy.heal();
-    assert!(
-        rig.b
-            .mutex(NAME)
-            .try_lock_for(ms(2250))
-            .await
-            .unwrap()
-            .is_none()
-    );
+    rig.b_is_kept_out_for(ms(2250)).await;
     guard.unlock().await.unwrap();
 }
 
 #[tokio::test]
 async fn a_hold_survives_half_open_connections() {
     let rig = Rig::warm().await;
-    let guard = rig.a.mutex(NAME).with_lease(secs(3)).lock().await.unwrap();
+    let guard = rig.a_holds(secs(3)).await;
     rig.proxy.half_open(Direction::Both);
-    assert!(
-        rig.b
-            .mutex(NAME)
-            .try_lock_for(ms(3500))
-            .await
-            .unwrap()
-            .is_none()
-    );
+    rig.b_is_kept_out_for(ms(3500)).await;
     guard.unlock().await.unwrap();
 }
 
@@ -102,7 +88,7 @@ async fn renewals_come_every_third_of_the_lease_and_in_batches() {
 async fn a_removed_or_replaced_key_is_a_loss_and_is_not_written_again() {
     let rig = Rig::start().await;
     for meddling in [&["DEL", KEY][..], &["SET", KEY, "another's"]] {
-        let guard = rig.a.mutex(NAME).with_lease(secs(3)).lock().await.unwrap();
+        let guard = rig.a_holds(secs(3)).await;
         rig.server.run(meddling);
         within(secs(2), "the next renewal finds out", guard.lost()).await;
         assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);

@@ -11,7 +11,7 @@ use crate::support::{ms, secs, within};
 #[tokio::test]
 async fn a_hold_survives_a_runtime_blocked_for_three_leases() {
     let rig = Rig::warm().await;
-    let guard = rig.a.mutex(NAME).with_lease(secs(1)).lock().await.unwrap();
+    let guard = rig.a_holds(secs(1)).await;
     thread::sleep(secs(3));
     assert!(guard.is_held() && rig.is_taken());
     guard.unlock().await.unwrap();
@@ -73,14 +73,7 @@ async fn a_guard_keeps_its_client_alive_and_drops_on_any_thread() {
     let lock = rig.client().await.mutex(NAME).with_lease(secs(1));
     let guard = lock.lock().await.unwrap();
     drop(lock);
-    assert!(
-        rig.b
-            .mutex(NAME)
-            .try_lock_for(ms(1500))
-            .await
-            .unwrap()
-            .is_none()
-    );
+    rig.b_is_kept_out_for(ms(1500)).await;
     thread::spawn(move || drop(guard)).join().unwrap();
     assert!(!rig.is_taken(), "the last drop waits for the release");
 }

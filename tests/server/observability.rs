@@ -101,7 +101,7 @@ fn metrics_count_waits_holds_losses_and_reconnections() {
         };
     }
     assert_eq!(counts["redlatch_wait_seconds"], 2);
-    assert_eq!(counts["redlatch_hold_seconds"], 2);
+    assert_eq!(counts["redlatch_hold_seconds"], 1, "one hold was released");
     assert_eq!(counts["redlatch_contended_total"], 1);
     assert_eq!(counts["redlatch_lost_total"], 1);
     assert!(counts["redlatch_reconnects_total"] >= 1);

@@ -51,14 +51,7 @@ async fn a_handed_over_hold_outlives_its_reservation() {
     let waiter = rig.wait(&rig.a).await;
     guard.unlock().await.unwrap();
     let guard = waiter.granted().await;
-    assert!(
-        rig.b
-            .mutex(NAME)
-            .try_lock_for(ms(3500))
-            .await
-            .unwrap()
-            .is_none()
-    );
+    rig.b_is_kept_out_for(ms(3500)).await;
     guard.unlock().await.unwrap();
 }
 

@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use redlatch::ErrorKind;
-use testkit::{Direction, eventually_async};
+use testkit::{Direction, eventually, eventually_async};
 use tokio::time::sleep;
 
 use crate::rig::{AT_ONCE, NAME, Rig, builder};
@@ -110,6 +111,20 @@ async fn a_request_that_was_overtaken_leaves_the_next_holder_alone() {
     })
     .await;
     next.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_second_answer_to_the_acquisition_does_not_spoil_the_unlock() {
+    let rig = Rig::warm().await;
+    // Slow enough for the request to be sent twice, and both copies to be answered.
+    rig.proxy.delay(Direction::Replies, ms(400));
+    let guard = rig.a_holds(LONG).await;
+    sleep(ms(150)).await;
+    let mut unlock = Box::pin(guard.unlock());
+    assert!((&mut unlock).now_or_never().is_none());
+    // The second answer comes while this runtime, and the release on it, stand still.
+    eventually("the key is gone", || !rig.is_taken());
+    unlock.await.unwrap();
 }
 
 #[tokio::test]

@@ -80,6 +80,16 @@ impl Rig {
         Waiting::start(&self.b, NAME, async move { lock.lock().await }).await
     }
 
+    /// Takes the lock with `a`, on a renewed lease.
+    pub async fn a_holds(&self, lease: Duration) -> MutexGuard {
+        self.a.mutex(NAME).with_lease(lease).lock().await.unwrap()
+    }
+
+    pub async fn b_is_kept_out_for(&self, wait: Duration) {
+        let outcome = self.b.mutex(NAME).try_lock_for(wait).await;
+        assert!(outcome.unwrap().is_none());
+    }
+
     /// Takes the lock with `b`, which must not take long.
     pub async fn b_enters(&self) -> MutexGuard {
         within(AT_ONCE, "b enters", self.b.mutex(NAME).lock())
