@@ -82,6 +82,10 @@ impl Ask {
             pause = self.poll.mul_f32(0.5 + cx.jitter.f32() / 2.0);
             self.poll = (self.poll * 2).min(LONGEST_POLL);
         }
+        if busy.split {
+            // Rivals that give back their votes within a round trip of each other only swap them.
+            pause = (pause + cx.round_trip.mul_f32(8.0 * cx.jitter.f32())).min(REFRESH);
+        }
         busy.ask_in.map_or(pause, |sooner| sooner.min(pause))
     }
 }

@@ -62,7 +62,7 @@ pub(crate) struct Context {
     tokens: Tokens,
     serial: u64,
     /// Follows a rise within a few answers, so that one stall does not count, and a fall slowly.
-    round_trip: Duration,
+    pub(super) round_trip: Duration,
 }
 
 impl Context {

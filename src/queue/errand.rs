@@ -20,6 +20,8 @@ pub(super) struct Errand {
     id: u64,
     op: Op,
     retry: Retry,
+    /// Another errand releases the same claim, and may get there first.
+    has_twin: bool,
     caller: Option<Caller>,
     /// When the caller gets an error instead of an answer.
     caller_leaves: Instant,
@@ -48,6 +50,7 @@ impl Errand {
             id: cx.serial(),
             op,
             retry,
+            has_twin: false,
             caller,
             caller_leaves,
             matters_until: Some(cx.now),
@@ -126,6 +129,10 @@ impl Queue {
         caller: Option<ReplyTo>,
         cx: &mut Context,
     ) {
+        for earlier in &mut self.errands {
+            earlier.has_twin |=
+                matches!(&earlier.op, Op::Release { claim: same } if *same == claim);
+        }
         let errand = Errand::new(Op::Release { claim }, caller, cx);
         self.start(Errand {
             matters_until: Some(errand.caller_leaves.max(cx.now + lasts)),
@@ -385,8 +392,10 @@ impl Queue {
         let mut errand = self.errands.remove(index);
         let mut is_gone = false;
         match &request.op {
-            // An earlier attempt may have done it, and the guard was good when it was given up.
-            _ if errand.frees_lock() && errand.retry.is_repeat() => reply = Reply::Done(true),
+            // Another attempt may have done it, and the guard was good when it was given up.
+            _ if errand.frees_lock() && (errand.retry.is_repeat() || errand.has_twin) => {
+                reply = Reply::Done(true)
+            }
             Op::ForceUnlock { .. } if errand.retry.is_repeat() => reply = Reply::Done(true),
             Op::Renew { grant, lease } => {
                 let is_scheduled = errand.matters_until.is_none();
