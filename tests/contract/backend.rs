@@ -90,17 +90,16 @@ impl Backend {
         }
     }
 
-    /// The keys of every primary.
-    pub fn keys(&self) -> Vec<String> {
+    pub fn primaries(&self) -> Vec<&Server> {
         match self.servers() {
             Servers::None => Vec::new(),
-            Servers::One(server) => server.keys(),
+            Servers::One(server) => vec![server],
             #[cfg(feature = "tls")]
-            Servers::Tls(tls) => tls.server.keys(),
-            Servers::Replicated(pair) => pair[0].keys(),
-            Servers::Sentinel(group) => group.primary().keys(),
-            Servers::Cluster(cluster) => cluster.keys(),
-            Servers::Quorum(quorum) => quorum.iter().flat_map(Server::keys).collect(),
+            Servers::Tls(tls) => vec![&tls.server],
+            Servers::Replicated(pair) => vec![&pair[0]],
+            Servers::Sentinel(group) => vec![group.primary()],
+            Servers::Cluster(cluster) => cluster.primaries(),
+            Servers::Quorum(quorum) => quorum.iter().collect(),
         }
     }
 }

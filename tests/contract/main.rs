@@ -48,6 +48,7 @@ fn trials(kind: Kind) -> Vec<Trial> {
     .concat();
     if kind == Kind::Quorum {
         once.extend_from_slice(conversions::ON_A_QUORUM);
+        once.extend_from_slice(tickets::ON_A_QUORUM);
     } else {
         on_each_primitive.extend_from_slice(order::CASES);
         once.extend([conversions::CASES, order::OF_READERS].concat());

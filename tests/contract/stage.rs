@@ -68,11 +68,20 @@ impl Stage {
         }
     }
 
+    /// Removes a lock's key from most servers, once all of them have it.
+    pub async fn remove_from_a_majority(&self, name: &str) {
+        let (servers, key) = (self.backend.primaries(), format!("{}{name}", self.prefix));
+        let is_everywhere = async || servers.iter().all(|server| server.cmd(&["EXISTS", &key]));
+        eventually_async("every server has the key", is_everywhere).await;
+        for server in &servers[..=servers.len() / 2] {
+            server.run(&["DEL", &key]);
+        }
+    }
+
     pub async fn await_clean(&self) {
-        let is_left_over = |key: &String| key.starts_with(&self.prefix) && !is_permanent(key);
-        eventually_async("no key is left", async || {
-            !self.backend.keys().iter().any(is_left_over)
-        })
-        .await;
+        let servers = self.backend.primaries();
+        let keys = || servers.iter().flat_map(|server| server.keys());
+        let is_left_over = |key: String| key.starts_with(&self.prefix) && !is_permanent(&key);
+        eventually_async("no key is left", async || !keys().any(is_left_over)).await;
     }
 }

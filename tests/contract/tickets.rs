@@ -16,6 +16,8 @@ pub const CASES: &[Case<Stage>] = cases![
     a_lost_hold_cannot_detach,
 ];
 
+pub const ON_A_QUORUM: &[Case<Stage>] = cases![a_ticket_that_only_a_minority_knows_is_lost];
+
 const NAME: &str = "draft";
 
 /// Takes the lock, and gives its fence and a ticket that has been through text.
@@ -83,4 +85,10 @@ async fn a_lost_hold_cannot_detach(Stage { a, b, .. }: &Stage) {
     let guard = a.mutex(NAME).lock().await.unwrap();
     b.force_unlock(NAME).await.unwrap();
     assert_eq!(failure(guard.detach().await), ErrorKind::Lost);
+}
+
+async fn a_ticket_that_only_a_minority_knows_is_lost(stage @ Stage { a, .. }: &Stage) {
+    let (_, ticket) = detached(a).await;
+    stage.remove_from_a_majority(NAME).await;
+    assert_eq!(failure(a.resume(&ticket).await), ErrorKind::Lost);
 }

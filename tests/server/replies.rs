@@ -119,6 +119,7 @@ async fn a_second_answer_to_the_acquisition_does_not_spoil_the_unlock() {
     // Slow enough for the request to be sent twice, and both copies to be answered.
     rig.proxy.delay(Direction::Replies, ms(400));
     let guard = rig.a_holds(LONG).await;
+    rig.proxy.delay(Direction::Replies, ms(0));
     sleep(ms(150)).await;
     let mut unlock = Box::pin(guard.unlock());
     assert!((&mut unlock).now_or_never().is_none());
