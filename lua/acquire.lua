@@ -16,11 +16,6 @@ local function acquire(claim, mode, lease, wait)
   place = tonumber(place)
   local in_line = place and place > 0
 
-  -- The fast path. It does not look at the line, whose waiters keep the key marked and so present.
-  if mode == 'w' and not in_line and call('SET', key, unparse('w', false, next_fence(), claim), 'NX', 'PX', lease) then
-    return spend_fence()
-  end
-
   local hold = parse(call('GET', key))
   if not holds(hold, claim) then
     if not place and hold and hold.marked and has_room(hold, mode) then

@@ -6,7 +6,9 @@ local function raise_fence(claim, fence)
   if not holds(parse(call('GET', key)), claim) then
     return 0
   end
-  if last_fence() < tonumber(fence) then
+  local counter = KEYS[#KEYS]
+  local last = tonumber(call('GET', counter))
+  if not (last and last >= tonumber(fence) and last < 2 ^ 53 - 1) then
     call('SET', counter, fence)
   end
   return 1

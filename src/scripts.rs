@@ -14,25 +14,33 @@ impl Script {
 }
 
 macro_rules! scripts {
-    ($($name:ident = [$($helper:literal),*] + $file:literal;)*) => {$(
+    ($($name:ident = [$($file:literal),*];)*) => {$(
         pub(crate) static $name: Script = Script {
-            source: concat!(
-                $(include_str!(concat!("../lua/lib/", $helper, ".lua")),)*
-                include_str!(concat!("../lua/", $file, ".lua")),
-            ),
+            source: concat!($(include_str!(concat!("../lua/", $file, ".lua"))),*),
             sha: LazyLock::new(|| redis::Script::new($name.source).get_hash().to_owned()),
         };
     )*};
 }
 
+// Lua makes a function anew each time it passes the definition, so a fast path comes before the
+// helpers that it does not need.
 scripts! {
-    ACQUIRE = ["batch", "hold", "grant", "queue"] + "acquire";
-    RELEASE = ["batch", "hold", "grant", "queue"] + "release";
-    RENEW = ["batch", "hold"] + "renew";
-    CONVERT = ["batch", "hold", "grant", "queue"] + "convert";
-    TRANSFER = ["batch", "hold", "grant", "queue"] + "transfer";
-    RAISE_FENCE = ["batch", "hold", "grant"] + "raise_fence";
-    INSPECT = ["batch", "hold", "grant", "queue", "version"] + "inspect";
-    FORCE_UNLOCK = ["batch", "hold", "grant", "queue", "version"] + "force_unlock";
-    ARRAY = ["batch", "hold"] + "array";
+    ACQUIRE = [
+        "lib/batch", "lib/fence", "acquire_fast",
+        "lib/each", "lib/hold", "lib/queue", "lib/grant", "acquire"
+    ];
+    RELEASE = [
+        "lib/batch", "release_fast",
+        "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "release"
+    ];
+    RENEW = ["lib/batch", "lib/each", "lib/hold", "renew"];
+    CONVERT = ["lib/batch", "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "convert"];
+    TRANSFER = ["lib/batch", "lib/each", "lib/hold", "lib/queue", "transfer"];
+    RAISE_FENCE = ["lib/batch", "lib/each", "lib/hold", "raise_fence"];
+    INSPECT = ["lib/batch", "lib/each", "lib/hold", "lib/queue", "lib/version", "inspect"];
+    FORCE_UNLOCK = [
+        "lib/batch", "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "lib/version",
+        "force_unlock"
+    ];
+    ARRAY = ["lib/batch", "lib/each", "lib/hold", "array"];
 }

@@ -1,34 +1,4 @@
--- Granting a lock, and the fence that each grant carries.
---
--- The counter holds the last fence given out. The next is above it and not below the clock,
--- so fences keep rising if either the counter is lost or the clock steps back. The grants of
--- one batch share a fence: no two of them that can be used are of the same lock.
-
-local counter = KEYS[#KEYS]
-local batch_fence, fence_saved
-
----@return integer
-local function last_fence()
-  local last = tonumber(call('GET', counter))
-  -- Lua counts exactly up to 2^53, which the clock reaches in the year 2255.
-  return last and last < 2 ^ 53 - 1 and last or 0
-end
-
--- The fence of this batch. Asking writes nothing, so a refused request leaves no trace.
----@return integer
-local function next_fence()
-  batch_fence = batch_fence or math.max(math.floor(last_fence()) + 1, micros())
-  return batch_fence
-end
-
----@return integer
-local function spend_fence()
-  if not fence_saved then
-    call('SET', counter, format('%d', next_fence()))
-    fence_saved = true
-  end
-  return batch_fence
-end
+-- Granting a lock, to one who asks or to the head of the line.
 
 ---@param hold Hold?
 local function has_room(hold, mode)
@@ -49,6 +19,35 @@ local function grant(hold, claim, mode, lease)
   end
   if mode == 'r' then
     add_share(claim, lease)
+  end
+  return hold
+end
+
+-- Reserves the lock for as many at the head of the line as it has room for, and leaves it
+-- marked if any still wait.
+---@param hold Hold?
+---@return Hold?
+local function hand_over(hold, caller)
+  local brief = false
+  while has_room(hold, 'r') do
+    local waiter = first_waiter(caller)
+    if not waiter or not has_room(hold, waiter.mode) then
+      break
+    end
+    dequeue(waiter.claim)
+    hold = grant(hold, waiter.claim, waiter.mode, waiter.reservation)
+    brief = brief or waiter.reservation < REFRESH
+    if waiter.claim ~= caller then
+      notify(waiter, hold.fence)
+    end
+  end
+  if brief then
+    -- The new holder could die and expire before the next in line hears of its lease.
+    notify(first_waiter(caller), 0)
+  end
+  if hold and hold.mode and hold.marked ~= (call('EXISTS', stem .. ':queue') == 1) then
+    hold.marked = not hold.marked
+    call('SETRANGE', key, 5, hold.marked and '+' or '-')
   end
   return hold
 end

@@ -31,6 +31,12 @@ local function unparse(mode, marked, fence, claim)
   return format('rl1:%s%s:%d:', mode, marked and '+' or '-', fence) .. claim
 end
 
+---@return integer # the server's clock in microseconds
+local function micros()
+  local time = call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
 ---@return integer # the server's clock in milliseconds
 local function millis()
   return math.floor(micros() / 1000)

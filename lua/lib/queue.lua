@@ -1,4 +1,4 @@
--- The line of waiting clients, and the hand-over to its head.
+-- The line of waiting clients.
 --
 -- key              type        content
 -- <stem>:queue     sorted set  claim, scored by its place in line
@@ -85,33 +85,4 @@ local function notify(waiter, fence)
     local message = format('%s:%d:%d:', waiter.stamp, fence, #waiter.claim) .. waiter.claim .. key
     redis.pcall(waiter.via == 's' and 'SPUBLISH' or 'PUBLISH', waiter.channel, message)
   end
-end
-
--- Reserves the lock for as many at the head of the line as it has room for, and leaves it
--- marked if any still wait.
----@param hold Hold?
----@return Hold?
-local function hand_over(hold, caller)
-  local brief = false
-  while has_room(hold, 'r') do
-    local waiter = first_waiter(caller)
-    if not waiter or not has_room(hold, waiter.mode) then
-      break
-    end
-    dequeue(waiter.claim)
-    hold = grant(hold, waiter.claim, waiter.mode, waiter.reservation)
-    brief = brief or waiter.reservation < REFRESH
-    if waiter.claim ~= caller then
-      notify(waiter, hold.fence)
-    end
-  end
-  if brief then
-    -- The new holder could die and expire before the next in line hears of its lease.
-    notify(first_waiter(caller), 0)
-  end
-  if hold and hold.mode and hold.marked ~= (call('EXISTS', stem .. ':queue') == 1) then
-    hold.marked = not hold.marked
-    call('SETRANGE', key, 5, hold.marked and '+' or '-')
-  end
-  return hold
 end
