@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tracing::Instrument;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keys::Key;
 use crate::lease::{Permit, padded};
 use crate::limits::check_lease;
@@ -32,7 +32,8 @@ impl Entry {
         }
     }
 
-    /// Waits for the hold that was asked for at `since`. Gives `None` if the lock is busy.
+    /// Waits for the hold that was asked for at `since`. Gives `None` if the lock is busy, and
+    /// `Lost` if the hold ended before the task got to run.
     pub(crate) async fn held(self, mode: Mode, since: Instant) -> Result<Option<Held>> {
         let verdict = match self.permit.verdict() {
             Some(verdict) => verdict,
@@ -46,6 +47,9 @@ impl Entry {
         let Some(fence) = verdict.map_err(|error| error.about(&self.key))? else {
             return Ok(None);
         };
+        if !self.permit.is_held() {
+            return Err(Error::lost().about(&self.key));
+        }
         telemetry::granted(&self.key, fence, || {
             self.session.now().saturating_duration_since(since)
         });

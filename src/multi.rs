@@ -236,13 +236,20 @@ impl Attempt<'_> {
     }
 
     fn tie(&self, members: &[Held]) {
-        let group: Members = members
-            .iter()
-            .map(|member| (member.entry.key.clone(), member.entry.permit.clone()))
-            .collect();
-        for (key, permit) in group.iter() {
-            self.scope
-                .session
+        let entries = || members.iter().map(|member| &member.entry);
+        let group = Members::new(
+            entries()
+                .map(|entry| (entry.key.clone(), entry.permit.clone()))
+                .collect::<Vec<_>>()
+                .into(),
+        );
+        for Entry {
+            session,
+            key,
+            permit,
+        } in entries()
+        {
+            session
                 .engine
                 .apply(key, |queue, cx| queue.tie(permit, group.clone(), cx));
         }

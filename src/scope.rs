@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::guard::{Entry, Held};
 use crate::keys::Key;
 use crate::lease::Terms;
@@ -47,23 +47,31 @@ impl Scope {
         &self,
         key: &Result<Key>,
         mode: Mode,
-        patience: Patience,
+        mut patience: Patience,
     ) -> Result<Option<Held>> {
         // A lock that is passed on with no I/O must not let a loop starve the runtime.
         tokio::task::coop::consume_budget().await;
         let key = key.as_ref().map_err(Clone::clone)?;
-        let start = |want| {
-            self.session
-                .engine
-                .begin(key, |queue, cx| (queue.enter(want, patience, cx), cx.now))
-        };
-        let (permit, since) = self
-            .want(mode)
-            .and_then(start)
-            .map_err(|error| error.about(key))?;
-        Entry::new(&self.session, key, permit)
-            .held(mode, since)
-            .await
+        loop {
+            let start = |want| {
+                self.session
+                    .engine
+                    .begin(key, |queue, cx| (queue.enter(want, patience, cx), cx.now))
+            };
+            let (permit, since) = self
+                .want(mode)
+                .and_then(start)
+                .map_err(|error| error.about(key))?;
+            match Entry::new(&self.session, key, permit)
+                .held(mode, since)
+                .await
+            {
+                Err(error) if error.kind() == ErrorKind::Lost => {
+                    patience = patience.less(self.session.now() - since)
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Waits for as long as the lock is busy.

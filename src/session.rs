@@ -152,7 +152,7 @@ impl Session {
 
     fn stop(&self) {
         self.keeper.lock().take();
-        self.engine.backend().disconnect();
+        self.engine.stop();
     }
 }
 

@@ -3,7 +3,7 @@
 //! The local queue already keeps the client's tasks apart, and there are no others, so this
 //! grants whatever it is asked. It remembers only what outlives a guard.
 
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use ahash::AHashMap;
 use async_trait::async_trait;
@@ -14,7 +14,8 @@ use crate::clock::Clock;
 use crate::error::Result;
 use crate::keys::Key;
 use crate::request::{
-    ArrayAction, Busy, Mode, Op, Outcome, Reply, Request, ServerFence, Snapshot, Transfer,
+    ArrayAction, Busy, FENCE_LIMIT, Mode, Op, Outcome, Reply, Request, ServerFence, Snapshot,
+    Transfer,
 };
 use crate::token::Claim;
 
@@ -50,7 +51,11 @@ impl State {
                     ..Busy::default()
                 }),
                 None => {
-                    self.last_fence += 1;
+                    // As on a server, so that fences keep rising when the program is restarted.
+                    let clock = UNIX_EPOCH
+                        .elapsed()
+                        .map_or(0, |since| since.as_micros() as u64);
+                    self.last_fence = clock.min(FENCE_LIMIT / 2).max(self.last_fence + 1);
                     Reply::Granted(self.last_fence)
                 }
             },

@@ -153,6 +153,16 @@ impl Engine {
         !is_pending(&mut state)
     }
 
+    /// Ends a closed client's last waits and connections.
+    pub(crate) fn stop(self: &Arc<Self>) {
+        self.update(|state| {
+            state
+                .table
+                .apply_to(Queue::owes_release, Queue::dismiss_callers)
+        });
+        self.backend.disconnect();
+    }
+
     /// Takes the backend's answers, one for each request.
     fn answer(self: &Arc<Self>, requests: &[Request], outcomes: Vec<Outcome>) {
         self.update(|state| state.answer(requests, outcomes));

@@ -117,8 +117,9 @@ impl Table {
     /// Releases the rest of each group that lost a member.
     pub(super) fn release_broken_groups(&mut self) {
         while let Some(group) = self.cx.effects.broken.pop() {
-            for (key, permit) in group.iter() {
-                self.apply(key, |queue, cx| queue.leave(permit, None, cx));
+            let members = std::mem::take(&mut *group.lock());
+            for (key, permit) in members {
+                self.apply(&key, |queue, cx| queue.leave(&permit, None, cx));
             }
         }
     }

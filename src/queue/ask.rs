@@ -46,6 +46,8 @@ pub(super) struct Ask {
     in_own_way: bool,
     /// The server may have a hold or an entry for the claim.
     left_trace: bool,
+    /// The lock may have changed since the newest request left.
+    has_news: bool,
     poll: Duration,
 }
 
@@ -62,6 +64,7 @@ impl Ask {
             busy: None,
             in_own_way: false,
             left_trace: false,
+            has_news: false,
             poll: FIRST_POLL,
         }
     }
@@ -70,8 +73,8 @@ impl Ask {
     pub(super) fn standing(&self) -> Standing<'_> {
         Standing {
             fault: self.retry.fault.as_ref(),
-            is_silent: self.retry.is_repeat(),
-            is_busy: self.busy.is_some() && !self.in_own_way,
+            is_in_line: self.busy.is_some(),
+            in_own_way: self.in_own_way,
             owed_since: self.owed_since,
         }
     }
@@ -97,12 +100,9 @@ impl Queue {
 
     /// Asks again at once, because a message may have been missed.
     pub(crate) fn ask_again(&mut self, cx: &mut Context) {
-        if self
-            .ask
-            .as_ref()
-            .is_some_and(|ask| ask.retry.fault.is_none())
-        {
-            self.send_ask(cx);
+        match &mut self.ask {
+            Some(ask) if ask.owed_since.is_some() => ask.has_news = true,
+            _ => self.send_ask(cx),
         }
     }
 
@@ -120,7 +120,7 @@ impl Queue {
             Some((fence, lease)) if cx.rules.trusts_hand_over && notice.request == request => {
                 self.accept(fence, lease, cx)
             }
-            _ => self.send_ask(cx),
+            _ => self.ask_again(cx),
         }
     }
 
@@ -218,7 +218,7 @@ impl Queue {
         ask.last_sent = (cx.serial(), cx.now);
         ask.in_flight += 1;
         ask.owed_since.get_or_insert(cx.now);
-        ask.in_own_way = in_own_way;
+        (ask.in_own_way, ask.has_news) = (in_own_way, false);
         let op = Op::Acquire {
             claim: ask.claim.clone(),
             mode: ask.want.mode,
@@ -230,6 +230,7 @@ impl Queue {
 
     fn found_busy(&mut self, request: &Request, busy: Busy, is_newest: bool, cx: &mut Context) {
         let in_own_way = self.has_outgoing_hold();
+        self.hurry_releases(request.id, cx);
         let Some(ask) = &mut self.ask else { return };
         ask.in_own_way |= in_own_way;
         ask.owed_since = None;
@@ -243,6 +244,7 @@ impl Queue {
         }
         let next = match (is_newest, was_try) {
             (false, _) => ask.retry.due,
+            (true, _) if ask.has_news => Some(cx.now),
             (true, true) if !ask.in_own_way => Some(cx.now),
             (true, _) => Some(cx.now + ask.pause_after(&busy, cx)),
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::clock::Clock;
@@ -35,8 +36,8 @@ impl Rules {
     }
 }
 
-/// The members of a guard over many locks, which are held all or none.
-pub(crate) type Members = Arc<[(Key, Arc<Permit>)]>;
+/// The members of a guard over many locks, which are held all or none. The first loss empties it.
+pub(crate) type Members = Arc<Mutex<Vec<(Key, Arc<Permit>)>>>;
 
 /// Where a caller waits for the server's reply.
 pub(crate) type ReplyTo = oneshot::Sender<Result<Reply>>;

@@ -111,6 +111,13 @@ impl Queue {
         self.errands.iter().any(Errand::frees_lock)
     }
 
+    /// Fails the callers that still wait, once nothing is left to send or time their requests.
+    pub(crate) fn dismiss_callers(&mut self, cx: &mut Context) {
+        self.errands
+            .iter_mut()
+            .for_each(|errand| errand.tell(Err(Error::closed()), cx));
+    }
+
     /// Ends every errand but the releases, and sends those again at once.
     pub(super) fn wind_up_errands(&mut self, cx: &mut Context) {
         while let Some(index) = self.errands.iter().position(|errand| !errand.frees_lock()) {
@@ -256,6 +263,15 @@ impl Queue {
             .any(|errand| matches!(errand.op, Op::Release { .. } | Op::Convert { .. }))
     }
 
+    /// Repeats the releases that a later request has overtaken: their runtime may be standing still.
+    pub(super) fn hurry_releases(&mut self, overtaken_by: u64, cx: &Context) {
+        for errand in &mut self.errands {
+            if errand.frees_lock() && errand.id < overtaken_by && !errand.retry.is_repeat() {
+                errand.retry.due = Some(cx.now);
+            }
+        }
+    }
+
     pub(super) fn runs_errand(&self, id: u64) -> bool {
         self.errands.iter().any(|errand| errand.id == id)
     }
@@ -302,6 +318,17 @@ impl Queue {
             .iter()
             .position(|errand| errand.id == request.id)
         else {
+            // One attempt at an upgrade was refused and another was not, so the hold is now
+            // stronger than its reader needs.
+            if let (Op::Convert { grant, to }, Ok(reply @ Reply::Granted(_))) =
+                (&request.op, &outcome)
+                && self
+                    .holds
+                    .iter()
+                    .any(|hold| hold.grant == *grant && !hold.converting)
+            {
+                self.converted(grant, *to, reply, cx);
+            }
             return;
         };
         let errand = &mut self.errands[index];
@@ -370,6 +397,11 @@ impl Queue {
                 purpose: Transfer::Resume,
                 ..
             } => self.disown(&to, cx),
+            Op::Renew { grant, .. } => {
+                if let Some(hold) = self.hold_of(&grant.claim) {
+                    self.holds[hold].may_last_longer = true;
+                }
+            }
             Op::Convert { grant, .. } => {
                 if let Some(hold) = self.hold_of(&grant.claim) {
                     self.lose(hold, "its conversion failed", cx);
@@ -393,18 +425,31 @@ impl Queue {
         let mut is_gone = false;
         match &request.op {
             // Another attempt may have done it, and the guard was good when it was given up.
-            _ if errand.frees_lock() && (errand.retry.is_repeat() || errand.has_twin) => {
+            Op::Release { .. } | Op::ForceUnlock { .. }
+                if errand.retry.is_repeat() || errand.has_twin =>
+            {
                 reply = Reply::Done(true)
             }
-            Op::ForceUnlock { .. } if errand.retry.is_repeat() => reply = Reply::Done(true),
+            // It was to be free by now anyway.
+            Op::Transfer {
+                purpose: Transfer::Park,
+                ..
+            } if is_due(errand.matters_until, cx.now) => reply = Reply::Done(true),
+            // On a quorum, a minority may have moved.
+            Op::Transfer { to, .. } if is_denial => self.disown(to, cx),
             Op::Renew { grant, lease } => {
                 let is_scheduled = errand.matters_until.is_none();
                 is_gone = is_denial || !self.renewed(grant, request.sent, *lease, is_scheduled);
             }
             Op::Convert { grant, to } => {
-                is_gone = is_denial || !self.converted(grant, *to, &reply, cx)
+                is_gone = is_denial || !self.converted(grant, *to, &reply, cx);
+                if let (Mode::Write, Reply::Granted(_), Some(hold)) =
+                    (to, &reply, self.hold_of(&grant.claim))
+                {
+                    self.upgraded(hold, cx);
+                }
             }
-            Op::Transfer { grant, to, .. } if !is_denial => {
+            Op::Transfer { grant, to, .. } => {
                 if let Some(Caller::Resumes(waiter, fence)) = errand
                     .caller
                     .take_if(|caller| matches!(caller, Caller::Resumes(..)))
@@ -478,9 +523,6 @@ impl Queue {
                     (hold.grant.clone(), cx.serial(), Some(cx.now));
             }
         }
-        if to == Mode::Write && matches!(reply, Reply::Granted(_)) {
-            self.upgraded(index, cx);
-        }
         true
     }
 
@@ -500,7 +542,7 @@ impl Queue {
         }
         // The low bits of the fences that follow may have been used by the ticket's maker.
         hold.end_turn(cx.now);
-        hold.seat(waiter, fence, cx);
         self.install(hold, cx);
+        self.seat_with_siblings(waiter, fence, cx);
     }
 }

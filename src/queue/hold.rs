@@ -54,6 +54,8 @@ pub(super) struct Hold {
     pub converting: bool,
     /// When the server is to free it, if that is later than its last guard's end.
     pub keep_until: Option<Instant>,
+    /// An extension failed, but may have run.
+    pub may_last_longer: bool,
     terms: Terms,
     writers_seated: u16,
 }
@@ -76,6 +78,7 @@ impl Hold {
             turn_ends: cx.now + turn,
             converting: false,
             keep_until: None,
+            may_last_longer: false,
             terms,
             writers_seated: 0,
         }

@@ -58,6 +58,23 @@ pub(crate) enum Patience {
     LocallyFor(Duration),
 }
 
+impl Patience {
+    /// What is left of it after a time.
+    pub(crate) fn less(self, spent: Duration) -> Self {
+        let less = |wait: Duration| wait.saturating_sub(spent);
+        match self {
+            Self::Forever | Self::Try => self,
+            Self::For(wait) => Self::For(less(wait)),
+            Self::Step { busy, limit } => Self::Step {
+                busy: less(busy),
+                limit: less(limit).max(LEAST_FOR_SERVER),
+            },
+            Self::WhileServerWorks(wait) => Self::WhileServerWorks(less(wait)),
+            Self::LocallyFor(wait) => Self::LocallyFor(less(wait)),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Waiter {
     pub permit: Arc<Permit>,

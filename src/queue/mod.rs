@@ -173,12 +173,22 @@ impl Queue {
         }
     }
 
-    /// Seats a waiter in the newest hold, and with it the others of its owner.
     fn seat_in_newest(&mut self, waiter: Waiter, cx: &mut Context) {
+        if let Some(fence) = self
+            .holds
+            .last_mut()
+            .map(|hold| hold.next_fence(waiter.want.mode))
+        {
+            self.seat_with_siblings(waiter, fence, cx);
+        }
+    }
+
+    /// Seats a waiter in the newest hold, and with it the others of its owner.
+    fn seat_with_siblings(&mut self, waiter: Waiter, fence: i64, cx: &mut Context) {
         let Some(hold) = self.holds.last_mut() else {
             return;
         };
-        let (owner, fence) = (waiter.want.owner.clone(), hold.next_fence(waiter.want.mode));
+        let owner = waiter.want.owner.clone();
         hold.seat(waiter, fence, cx);
         let Some(owner) = owner else { return };
         for sibling in self
@@ -260,7 +270,8 @@ impl Queue {
         {
             // If the server has heard nothing new, its copy is about to expire by itself, and
             // until then the margin gives the holder a moment to stop.
-            if self.has_errand_for(&self.holds[index].grant.claim) {
+            let hold = &self.holds[index];
+            if hold.may_last_longer || self.has_errand_for(&hold.grant.claim) {
                 self.lose(index, "its lease could not be renewed in time", cx);
             } else {
                 self.forget(index, "its lease ran out", cx);

@@ -11,10 +11,11 @@ use crate::error::Error;
 #[derive(Default)]
 pub(super) struct Standing<'a> {
     pub fault: Option<&'a Error>,
-    /// A request went unanswered for long enough to be sent again.
-    pub is_silent: bool,
-    /// It said that somebody else has the lock.
-    pub is_busy: bool,
+    /// It has put this client in line.
+    pub is_in_line: bool,
+    /// That may have been behind a hold which this client had already given up.
+    pub in_own_way: bool,
+    /// Since when it has owed a good answer.
     pub owed_since: Option<Instant>,
 }
 
@@ -75,7 +76,10 @@ impl Queue {
         const BUSY: Option<Option<Error>> = Some(None);
         let server = self.standing();
         let broken = || Some(Some(server.fault.unwrap_or(&cx.silence).clone()));
-        let is_healthy = server.fault.is_none() && !server.is_silent;
+        let is_silent = server
+            .owed_since
+            .is_some_and(|since| cx.now >= since + cx.patience());
+        let is_healthy = server.fault.is_none() && !is_silent;
         let gives_up = is_due(waiter.until_busy, cx.now);
 
         if is_due(self.outage_ends(waiter, cx), cx.now) {
@@ -86,13 +90,14 @@ impl Queue {
             .any(|it| self.is_taken_locally(it.want.mode))
         {
             BUSY.filter(|_| gives_up)
-        } else if gives_up && is_healthy && server.is_busy {
+        } else if gives_up && is_healthy && server.is_in_line && !server.in_own_way {
             BUSY
         } else if is_due(waiter.until_fault, cx.now) && server.fault.is_some() {
             broken()
         } else if is_due(waiter.until, cx.now) {
             // A request that left a moment ago does not turn a long wait on a busy lock into a fault.
-            if is_healthy && self.busy_at >= Some(waiter.since) {
+            let was_busy = server.is_in_line || self.busy_at >= Some(waiter.since);
+            if is_healthy && was_busy {
                 BUSY
             } else {
                 broken()

@@ -71,6 +71,12 @@ async fn identify(node: &Node, is_voter: bool, routes: &Routes) -> Result<bool> 
     if facts.mode == "sentinel" {
         return Err(Error::invalid("this is a sentinel: use `connect_sentinel`").at(&node.address));
     }
+    if is_voter && facts.mode == "cluster" {
+        return Err(Error::invalid(
+            "a quorum needs independent servers, and this is a cluster's node",
+        )
+        .at(&node.address));
+    }
     if let Some(run_id) = facts.run_id.filter(|_| is_voter) {
         let mut voters = routes.shared.voters.lock();
         if voters.contains(&run_id) {

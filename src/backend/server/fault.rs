@@ -81,25 +81,26 @@ impl Fault {
             ""
         };
         let error = Error::new(kind, format_args!("{context}{}", text.escape_debug()));
+        // A script that fails halfway is not rolled back.
         Self {
-            failure: Failure::before_running(error),
+            failure: Failure {
+                error,
+                may_have_run: text.contains("user_script"),
+            },
             hint,
         }
     }
 
-    /// From a failure to connect, whose text is kept clear of `password`.
-    pub(super) fn from_connecting(error: &RedisError, password: Option<&str>) -> Self {
+    /// From a failure to connect.
+    pub(super) fn from_connecting(error: &RedisError) -> Self {
         let text = error.code().map_or_else(
             || error.to_string(),
             |code| format!("{code} {}", error.detail().unwrap_or_default()),
         );
-        // A server that does not know the handshake quotes it back.
-        let text = match password
-            .filter(|password| text.contains("unknown command") && text.contains(*password))
-        {
-            Some(_) => "unknown command HELLO".to_owned(),
-            None => text,
-        };
+        // A server that does not know the handshake quotes it back, password and all.
+        if text.contains("unknown command") {
+            return Self::from_text("unknown command HELLO: Redis 6.2 or later is needed");
+        }
         let kind = match error.kind() {
             _ if error.code().is_some() => return Self::from_text(&text),
             redis::ErrorKind::AuthenticationFailed => ErrorKind::Refused,

@@ -186,8 +186,8 @@ pub(super) async fn connect(
         .set_push_sender(on_push);
     let connecting = async {
         let info = endpoint.connection_info().await.map_err(Fault::unsent)?;
-        let failed = |error| Fault::from_connecting(&error, info.redis_settings().password());
-        let client = redis::Client::open(info.clone()).map_err(failed)?;
+        let failed = |error| Fault::from_connecting(&error);
+        let client = redis::Client::open(info).map_err(failed)?;
         client
             .get_multiplexed_async_connection_with_config(&config)
             .await

@@ -9,7 +9,7 @@ use super::node::Node;
 use super::wire::{self, Envelope};
 use super::{Server, Verdicts};
 use crate::error::{Error, ErrorKind};
-use crate::request::{Grant, Kind, Mode, Op, Reply, Request, Transfer};
+use crate::request::{Grant, Kind, Mode, Op, Reply, Request};
 
 impl Server {
     /// Turns each verdict that a guard would rely on into a failure, unless replicas confirm it.
@@ -127,15 +127,7 @@ fn relied_on(op: &Op, reply: &Reply) -> Option<Grant> {
             mode: *to,
         }),
         (Op::Renew { grant, .. }, Reply::Done(true)) => Some(grant.clone()),
-        (
-            Op::Transfer {
-                grant,
-                to,
-                purpose: Transfer::Resume,
-                ..
-            },
-            Reply::Done(true),
-        ) => Some(Grant {
+        (Op::Transfer { grant, to, .. }, Reply::Done(true)) => Some(Grant {
             claim: to.clone(),
             ..grant.clone()
         }),

@@ -96,7 +96,7 @@ impl Follower<'_> {
         sentinel: &Endpoint,
         bell: &Arc<Notify>,
     ) -> Result<View> {
-        let failed = |error| Error::from(Fault::from_connecting(&error, None));
+        let failed = |error| Error::from(Fault::from_connecting(&error));
         let connection = match connection {
             Some(connection) => connection,
             None => {
