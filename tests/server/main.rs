@@ -9,6 +9,7 @@ mod blocking;
 mod cancellation;
 mod child;
 mod dead_processes;
+mod endings;
 mod fences;
 mod footprint;
 mod in_process;

@@ -175,3 +175,10 @@ async fn conversions_are_unsupported() {
     let reader = client.rwlock("read").read().await.unwrap();
     assert_fails(reader.try_upgrade().await, ErrorKind::Unsupported);
 }
+
+#[tokio::test]
+async fn a_clusters_node_cannot_vote() {
+    let cluster = testkit::Cluster::single_node();
+    let outcome = Client::builder().connect_quorum(cluster.urls()).await;
+    assert_fails(outcome, ErrorKind::Invalid);
+}

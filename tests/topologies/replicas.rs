@@ -100,3 +100,15 @@ async fn a_stalled_wait_holds_up_nothing_else() {
             .is_held()
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tickets_and_delayed_unlocks_need_confirmation_too() {
+    let service = Service::start();
+    let client = service.connect(1).await.with_lease(LONG_LEASE);
+    let detached = client.mutex("detached").lock().await.unwrap();
+    let parked = client.mutex("parked").lock().await.unwrap();
+    service.stall_replication();
+    assert_fails(detached.detach().await, ErrorKind::NotReplicated);
+    let outcome = parked.unlock_after(LONG_LEASE).await;
+    assert_fails(outcome, ErrorKind::NotReplicated);
+}

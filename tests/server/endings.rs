@@ -1,0 +1,140 @@
+//! Calls that end just as something else does: a lease, a wait, a group or the client.
+
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use redlatch::{Client, ErrorKind, Owner};
+use testkit::{Direction, Server, eventually, eventually_async, soon};
+
+use crate::rig::{AT_ONCE, NAME, Rig, builder, runtime};
+use crate::support::{LONG, Waiting, failure, ms, secs, within};
+
+#[tokio::test]
+async fn a_wait_that_follows_a_withdrawn_one_finds_the_lock_busy() {
+    let rig = Rig::warm().await;
+    let _held = rig.b_enters().await;
+    let lock = rig.a.mutex(NAME);
+    rig.wait(&rig.a).await.cancel().await;
+    let mut first = Box::pin(lock.lock());
+    assert!((&mut first).now_or_never().is_none());
+    let second = lock.try_lock_or_local_for(ms(700)).await.unwrap();
+    assert!(second.is_none(), "{second:?}");
+}
+
+#[tokio::test]
+async fn the_loss_of_the_largest_group_spares_other_locks() {
+    let rig = Rig::start().await;
+    let other = rig.a_holds(secs(3)).await;
+    let names = (0..4096).map(|index| format!("member-{index}"));
+    let group = rig
+        .a
+        .with_fixed_lease(secs(4))
+        .lock_many(names)
+        .await
+        .unwrap();
+    soon("the group is lost", group.lost()).await;
+    other.extend(secs(3)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_grant_that_expires_before_its_task_runs_is_not_returned() {
+    let rig = Rig::start().await;
+    let held = rig.b_enters().await;
+    let lock = rig.a.mutex(NAME).with_fixed_lease(secs(1));
+    let waiter = Waiting::start(&rig.b, NAME, async move { lock.lock().await }).await;
+    // From here the runtime stands still, while the keeper takes the grant and sees it expire.
+    redlatch::blocking::block_on(held.unlock()).unwrap();
+    eventually("the grant expires", || !rig.is_taken());
+    assert!(waiter.granted().await.is_held());
+}
+
+#[tokio::test]
+async fn unlock_after_reports_a_hold_that_ended_before_it_arrived() {
+    let rig = Rig::warm().await;
+    let guard = rig.a_holds(secs(1)).await;
+    rig.proxy.cut();
+    let heal = async {
+        eventually_async("the lease ends", async || !rig.is_taken()).await;
+        rig.proxy.heal();
+    };
+    let (outcome, ()) = tokio::join!(guard.unlock_after(LONG), heal);
+    assert_eq!(failure(outcome), ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn a_shutdown_that_times_out_ends_the_calls_under_way() {
+    let rig = Rig::with(builder().response_timeout(secs(1))).await;
+    let guard = rig.a_holds(LONG).await;
+    rig.server.freeze();
+    let both = async { tokio::join!(biased; guard.run(async |_| 7), rig.a.shutdown()) };
+    let (value, shutdown) = soon("both end", both).await;
+    assert_eq!(
+        (value.unwrap(), failure(shutdown)),
+        (7, ErrorKind::Unavailable)
+    );
+}
+
+#[tokio::test]
+async fn an_extension_that_failed_but_ran_ends_with_the_hold() {
+    let rig = Rig::with(builder().outage_limit(secs(1))).await;
+    let lock = rig.a.mutex(NAME).with_fixed_lease(secs(3));
+    let guard = lock.lock().await.unwrap();
+    guard.extend(secs(1)).await.unwrap(); // Loads the script.
+    rig.proxy.black_hole(Direction::Replies);
+    assert_eq!(failure(guard.extend(LONG).await), ErrorKind::Unavailable);
+    rig.proxy.reset();
+    rig.proxy.heal();
+    assert!(rig.b.inspect(NAME).await.unwrap().holders[0].lease_left > Some(LONG / 2));
+    guard.lost().await;
+    rig.await_clean().await;
+}
+
+#[test]
+fn a_release_left_on_an_idle_runtime_is_not_in_the_way() {
+    let (server, idle) = (Server::start(), runtime());
+    let lock = idle
+        .block_on(builder().connect(server.url()))
+        .unwrap()
+        .mutex(NAME);
+    idle.block_on(async { drop(lock.lock().await.unwrap()) });
+    // On a stalled machine the time may run out, but the lock is never busy.
+    let outcome = runtime().block_on(lock.try_lock_for(ms(200)));
+    assert!(!matches!(outcome, Ok(None)));
+}
+
+#[tokio::test]
+async fn a_resumed_hold_admits_its_owners_waiting_tasks() {
+    let rig = Rig::start().await;
+    let ticket = rig.b_enters().await.detach().await.unwrap();
+    let owned = rig.a.with_owner(&Owner::new());
+    let sibling = rig.wait(&owned).await;
+    let resumed = owned.resume(&ticket).await.unwrap();
+    let nested = within(AT_ONCE, "it nests", sibling.granted()).await;
+    assert_eq!(nested.fence(), resumed.fence());
+}
+
+#[tokio::test]
+async fn in_process_fences_rise_from_one_client_to_the_next() {
+    let fence = async || {
+        Client::in_process()
+            .mutex(NAME)
+            .lock()
+            .await
+            .unwrap()
+            .fence()
+    };
+    let (before, since) = (fence().await, Instant::now());
+    eventually("the clock moves on", || since.elapsed() > ms(1));
+    assert!(fence().await > before);
+}
+
+#[tokio::test]
+async fn a_server_that_quotes_the_handshake_does_not_reveal_the_password() {
+    let server = Server::builder()
+        .args(["--rename-command", "HELLO", ""])
+        .start();
+    let url = format!("redis://:{}@{}", "hunter2".repeat(30), server.address());
+    let error = Client::connect(url).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(!error.to_string().contains("hunter2"), "{error}");
+}
