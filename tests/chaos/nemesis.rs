@@ -25,7 +25,9 @@ pub const RULES: Rules = Rules {
 };
 
 const FAULTY_WORKERS: usize = 2;
-const LONGEST_CALM: Duration = Duration::from_secs(5);
+const SHORTEST_CALM: Duration = Duration::from_secs(1);
+/// A calm goes on for up to this long while the grants lag behind the faults.
+const EXTRA_CALM: Duration = Duration::from_secs(4);
 
 /// The totals that the topologies, side by side, are to reach.
 #[derive(Debug, Default)]
@@ -50,6 +52,14 @@ impl Goal {
         !self.abandoned.load(Relaxed)
             && (self.grants_done.load(Relaxed) < self.grants
                 || self.faults_done.load(Relaxed) < self.faults)
+    }
+
+    /// Reports progress at every hundredth.
+    fn count_faults(&self, count: u64) {
+        let faults = self.faults_done.fetch_add(count, Relaxed) + count;
+        if faults % 100 < count {
+            eprintln!("{faults} faults, {} grants", self.grants_done.load(Relaxed));
+        }
     }
 
     fn grants_keep_up(&self) -> bool {
@@ -97,12 +107,13 @@ pub fn run(kind: Kind, goal: &Goal, mut rng: Rng) -> History {
         let on_workers = [(); FAULTY_WORKERS].map(|()| worker_faults.deal(&mut rng));
         let on_servers = server_faults.deal(&mut rng);
         let faults = round(&mut crew, &topology, &on_workers, on_servers, &mut rng);
-        goal.faults_done.fetch_add(faults, Relaxed);
+        goal.count_faults(faults);
         if !crew.await_recovery() {
             goal.abandoned.store(true, Relaxed);
             break;
         }
-        crew.follow(LONGEST_CALM, |crew| {
+        sleep(SHORTEST_CALM);
+        crew.follow(EXTRA_CALM, |crew| {
             goal.grants_done
                 .fetch_add(crew.history.grants - counted, Relaxed);
             counted = crew.history.grants;

@@ -1,6 +1,6 @@
 //! The figures of a run, and the events around its first violations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use crate::checker::Checker;
@@ -12,8 +12,9 @@ const VIOLATIONS_SHOWN: usize = 3;
 /// Faults that ended longer than this before a violation are not shown with it.
 const CONTEXT: Duration = Duration::from_secs(2);
 
-const COLUMNS: [&str; 7] = [
+const COLUMNS: [&str; 8] = [
     "Grants",
+    "Distinct server grants",
     "Grants under the exclusion check",
     "Fenced updates",
     "Stale holders refused",
@@ -73,12 +74,18 @@ fn judge(kind: Kind, checker: Checker<'_>) -> [usize; COLUMNS.len()] {
         }
     }
     let grants = history.spans.iter().filter(|span| span.fresh);
+    // The low ten bits of a fence count the grants of one turn.
+    let turns: HashSet<_> = grants
+        .clone()
+        .map(|span| (span.lock, span.fence >> 10))
+        .collect();
     let recoveries = history
         .healings
         .iter()
         .flat_map(|&healing| checker.recovery(healing));
     [
         history.grants as usize,
+        turns.len(),
         grants
             .filter(|span| !checker.is_doubtful(span.from))
             .count(),

@@ -19,7 +19,7 @@ use crate::register::Register;
 use crate::topology::Kind;
 use crate::workload::{LEASE, Pace, RESPONSE_TIMEOUT, SEGMENTS, Task};
 
-const TASKS: [(Pace, usize); 2] = [(Pace::Brisk, 6), (Pace::Lingering, 1)];
+const TASKS: [(Pace, usize); 3] = [(Pace::Relay, 3), (Pace::Brisk, 3), (Pace::Lingering, 1)];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
@@ -130,7 +130,7 @@ async fn connect(spec: &Spec) -> redlatch::Result<(Client, Segmented)> {
         .response_timeout(RESPONSE_TIMEOUT);
     let builder = match (spec.index, spec.kind) {
         (1, _) => builder.turn(Duration::ZERO),
-        (2, _) => builder.turn(Duration::from_millis(10)),
+        (2, _) => builder.turn(Duration::from_millis(20)),
         (3, Kind::Sentinel | Kind::Cluster) => builder.min_replicas(1),
         _ => builder,
     };

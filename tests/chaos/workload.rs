@@ -34,7 +34,9 @@ pub fn name(lock: usize) -> String {
 /// Each pace has its own locks, so that long holds do not slow the stream of short ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
-    /// Holds for a moment: most grants and races.
+    /// Only locks and unlocks, so that a client's tasks pass the lock on within a turn.
+    Relay,
+    /// Holds for a moment: most of the races.
     Brisk,
     /// Holds for up to more than a lease: renewals, expiry, and holders caught by a fault.
     Lingering,
@@ -44,7 +46,16 @@ impl Pace {
     fn named_locks(self) -> Range<usize> {
         match self {
             Self::Lingering => 0..2,
-            Self::Brisk => 2..NAMED,
+            Self::Brisk => 2..5,
+            Self::Relay => 5..NAMED,
+        }
+    }
+
+    fn holds_per_update(self) -> u16 {
+        match self {
+            Self::Lingering => 1,
+            Self::Brisk => 8,
+            Self::Relay => 256,
         }
     }
 }
@@ -97,6 +108,11 @@ impl Task {
 
     async fn step(&mut self) -> Result<()> {
         let lock = self.rng.usize(self.pace.named_locks());
+        if self.pace == Pace::Relay && !self.one_in(256) {
+            let guard = self.client.mutex(name(lock)).lock().await?;
+            self.hold(&guard, &[(lock, guard.fence())]).await;
+            return self.release(guard).await;
+        }
         let client = match self.rng.u8(..16) {
             0 => self.client.with_fixed_lease(LEASE / 4),
             1 => self.client.with_lease(LEASE / 2),
@@ -334,7 +350,7 @@ impl Task {
             }
         };
         let writes = G::MODE == Mode::Write;
-        if writes && (self.pace == Pace::Lingering || self.one_in(16)) {
+        if writes && self.one_in(self.pace.holds_per_update()) {
             let (lock, fence) = locks[0];
             worker
                 .log
@@ -360,14 +376,14 @@ impl Task {
         let pace = self.pace;
         match pace {
             Pace::Brisk if self.one_in(32) => Duration::from_millis(1),
-            Pace::Brisk => Duration::ZERO,
+            Pace::Brisk | Pace::Relay => Duration::ZERO,
             Pace::Lingering if self.one_in(6) => LEASE.mul_f64(1.3 * self.rng.f64()),
             Pace::Lingering => Duration::from_millis(self.rng.u64(..40)),
         }
     }
 
     fn patience(&mut self) -> Duration {
-        let scale = if self.pace == Pace::Brisk { 5 } else { 200 };
+        let scale = if self.pace == Pace::Lingering { 200 } else { 5 };
         Duration::from_millis(self.rng.u64(..=scale))
     }
 
@@ -376,7 +392,7 @@ impl Task {
         self.worker.spec.kind != Kind::Quorum
     }
 
-    fn one_in(&mut self, n: u8) -> bool {
-        self.rng.u8(..n) == 0
+    fn one_in(&mut self, n: u16) -> bool {
+        self.rng.u16(..n) == 0
     }
 }
