@@ -65,8 +65,9 @@ async fn observe(max_memory: &str, policy: &str) -> (Vec<String>, bool) {
 
 #[tokio::test]
 async fn a_policy_that_can_remove_locks_gets_one_warning() {
-    for policy in ["volatile-lru", "allkeys-random"] {
-        let (warnings, may_evict) = observe("64mb", policy).await;
+    // A memory limit can be set at any time, so the policy alone counts.
+    for (max_memory, policy) in [("64mb", "volatile-lru"), ("0", "allkeys-random")] {
+        let (warnings, may_evict) = observe(max_memory, policy).await;
         assert!(may_evict);
         assert_eq!(warnings.len(), 1, "{warnings:?}");
         assert!(warnings[0].contains(policy), "{warnings:?}");
@@ -76,5 +77,4 @@ async fn a_policy_that_can_remove_locks_gets_one_warning() {
 #[tokio::test]
 async fn a_server_that_never_evicts_gets_none() {
     assert_eq!(observe("64mb", "noeviction").await, (vec![], false));
-    assert_eq!(observe("0", "allkeys-lru").await, (vec![], false));
 }
