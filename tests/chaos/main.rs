@@ -102,3 +102,22 @@ fn a_plain_lock_with_a_paused_holder_is_caught() {
         assert!(caught, "the checker saw no two holders, or no lost update");
     });
 }
+
+/// The checker is told of no gap here, so this shows that it sees the library's guards overlap.
+#[test]
+fn removed_keys_give_two_holders_but_no_lost_update() {
+    sandbox::enter("removed_keys_give_two_holders_but_no_lost_update", || {
+        let topology = Topology::start(Kind::Single);
+        let mut crew = Crew::start(Kind::Single, &topology, RULES, false, Rng::with_seed(1));
+        let caught = crew.follow(testkit::PATIENCE, |crew| {
+            topology.primaries()[0].run(&["FLUSHALL"]);
+            let found = crew.checker().violations();
+            crew.history.fenced_off > 0 && found.iter().any(|v| matches!(v, Violation::Overlap(..)))
+        });
+        assert!(caught, "no two holders, or no stale holder refused");
+        crew.finish(&topology);
+        let mut found = crew.checker().violations();
+        found.retain(|v| !matches!(v, Violation::Overlap(..) | Violation::FenceOrder(..)));
+        assert!(found.is_empty(), "{found:?}");
+    });
+}
