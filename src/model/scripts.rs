@@ -36,8 +36,8 @@ enum Action {
     Expire,
     Lapse,
     Force,
-    /// An earlier request arrives again.
-    Replay(prop::sample::Index),
+    /// The request that was sent this many before the last arrives again.
+    Replay(usize),
 }
 
 #[derive(Default)]
@@ -142,15 +142,17 @@ impl Bench<'_> {
             Action::Force if self.model.hold.is_some() => Op::ForceUnlock {
                 version: self.inspect().version,
             },
-            Action::Replay(which) if !self.sent.is_empty() => match which.get(&self.sent).clone() {
-                Op::ForceUnlock { version } => {
-                    return assert!(matches!(
-                        self.call(Op::ForceUnlock { version }),
-                        Reply::Done(false)
-                    ));
+            Action::Replay(age) if age < self.sent.len() => {
+                match self.sent[self.sent.len() - 1 - age].clone() {
+                    Op::ForceUnlock { version } => {
+                        return assert!(matches!(
+                            self.call(Op::ForceUnlock { version }),
+                            Reply::Done(false)
+                        ));
+                    }
+                    op => return drop(self.send(op)),
                 }
-                op => return drop(self.send(op)),
-            },
+            }
             Action::Expire => return self.expire(&grant.claim),
             Action::Lapse => return self.lapse(&grant.claim),
             Action::Force | Action::Replay(_) => return,
@@ -402,8 +404,10 @@ fn agrees(key: impl Fn(&Namespace) -> Key, modes: &'static [Mode]) {
         4 => Just(Action::Release),
         2 => Just(Action::Renew),
         2 => mode().prop_map(Action::Convert),
-        3 => any::<prop::sample::Index>().prop_map(Action::Replay),
-        4 => prop::sample::select(&[Action::Transfer, Action::Expire, Action::Lapse, Action::Force][..]),
+        3 => (0..20_usize).prop_map(Action::Replay),
+        4 => Just(Action::Replay(0)),
+        2 => Just(Action::Transfer),
+        3 => prop::sample::select(&[Action::Expire, Action::Lapse, Action::Force][..]),
     ];
     let outcome = TestRunner::new(crate::seeded(64)).run(
         &prop::collection::vec((0..CLIENTS, action), 1..50),
