@@ -7,7 +7,7 @@ use redlatch::Client;
 use testkit::eventually_async;
 
 use crate::backend::{Backend, Kind};
-use crate::support::{Exclusive, LONG, Primitive, is_permanent};
+use crate::support::{Exclusive, LONG, Primitive, is_permanent, secs};
 
 /// Three clients, labelled by their names, under a prefix that no other case uses.
 ///
@@ -34,6 +34,8 @@ impl Stage {
         let prefix = format!("case{}:", STAGES.fetch_add(1, Ordering::Relaxed));
         let connect = async |label: &str| {
             let builder = Client::builder().prefix(&prefix).label(label).lease(LONG);
+            // Many cases share two cores, and none of them is about timeouts.
+            let builder = builder.response_timeout(secs(10));
             backend.connect(builder).await.unwrap()
         };
         let a = connect("a").await;

@@ -129,6 +129,20 @@ async fn a_second_answer_to_the_acquisition_does_not_spoil_the_unlock() {
 }
 
 #[tokio::test]
+async fn a_late_copy_that_takes_the_lock_again_is_undone_by_a_failed_detach() {
+    let rig = Rig::warm().await;
+    rig.proxy.half_open(Direction::Requests);
+    let guard = rig.a_holds(LONG).await;
+    rig.b.force_unlock(NAME).await.unwrap();
+    rig.proxy.heal();
+    eventually_async("the first copy arrives", async || rig.is_taken()).await;
+    // Its answer must come while the guard lives.
+    sleep(ms(100)).await;
+    assert_eq!(failure(guard.detach().await), ErrorKind::Lost);
+    rig.await_clean().await;
+}
+
+#[tokio::test]
 async fn a_slow_reply_shortens_the_hold() {
     let rig = Rig::warm().await;
     rig.proxy.delay(Direction::Replies, ms(200));
