@@ -7,32 +7,29 @@ use super::line::Waiter;
 use super::retry::Retry;
 use super::{Context, Queue, ReplyTo};
 use crate::clock::{earliest, is_due};
-use crate::error::{Error, ErrorKind};
-use crate::lease::{Lease, Permit};
-use crate::request::{Grant, Mode, Op, Outcome, Reply, Request, Transfer};
-use crate::telemetry;
+use crate::error::Error;
+use crate::lease::Permit;
+use crate::request::{Grant, Mode, Op, Reply, Transfer};
 use crate::token::Claim;
-
-const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 #[derive(Debug)]
 pub(super) struct Errand {
-    id: u64,
-    op: Op,
-    retry: Retry,
+    pub id: u64,
+    pub op: Op,
+    pub retry: Retry,
     /// Another errand releases the same claim, and may get there first.
-    has_twin: bool,
-    caller: Option<Caller>,
+    pub has_twin: bool,
+    pub caller: Option<Caller>,
     /// When the caller gets an error instead of an answer.
     caller_leaves: Instant,
     /// Until when it goes on with no caller. With `None`, until its hold ends.
-    matters_until: Option<Instant>,
+    pub matters_until: Option<Instant>,
     /// No wait for an answer or before a retry is longer, so that a lease has room for several.
-    pace: Duration,
+    pub pace: Duration,
 }
 
 #[derive(Debug)]
-enum Caller {
+pub(super) enum Caller {
     Waits(ReplyTo),
     /// Is to be seated in the hold, with this fence.
     Resumes(Box<Waiter>, i64),
@@ -74,7 +71,7 @@ impl Errand {
     }
 
     /// Whether it works on the live hold of `claim`.
-    fn serves(&self, claim: &Claim) -> bool {
+    pub(super) fn serves(&self, claim: &Claim) -> bool {
         matches!(&self.op, Op::Renew { grant, .. } | Op::Convert { grant, .. } if grant.claim == *claim)
     }
 
@@ -89,7 +86,7 @@ impl Errand {
         )
     }
 
-    fn tell(&mut self, result: Result<Reply, Error>, cx: &mut Context) {
+    pub(super) fn tell(&mut self, result: Result<Reply, Error>, cx: &mut Context) {
         match self.caller.take() {
             Some(Caller::Waits(caller)) => cx.reply(Some(caller), result),
             Some(Caller::Resumes(waiter, _)) => {
@@ -307,53 +304,6 @@ impl Queue {
         }
     }
 
-    pub(super) fn errand_answered(
-        &mut self,
-        request: &Request,
-        outcome: Outcome,
-        cx: &mut Context,
-    ) {
-        let Some(index) = self
-            .errands
-            .iter()
-            .position(|errand| errand.id == request.id)
-        else {
-            // One attempt at an upgrade was refused and another was not, so the hold is now
-            // stronger than its reader needs.
-            if let (Op::Convert { grant, to }, Ok(reply @ Reply::Granted(_))) =
-                (&request.op, &outcome)
-                && self
-                    .holds
-                    .iter()
-                    .any(|hold| hold.grant == *grant && !hold.converting)
-            {
-                self.converted(grant, *to, reply, cx);
-            }
-            return;
-        };
-        let errand = &mut self.errands[index];
-        let error = match outcome {
-            Ok(reply) => return self.complete(index, request, reply, cx),
-            Err(failure) => failure.error,
-        };
-        if errand.retry.fault.is_none() && matches!(errand.op, Op::Renew { .. }) {
-            telemetry::renewal_failed(&self.key, &error);
-        }
-        if error.kind() == ErrorKind::Conflict {
-            return match errand.op {
-                Op::Renew { .. } => self.complete(index, request, Reply::Done(false), cx),
-                _ => self.abandon(index, error, cx),
-            };
-        }
-        // A refusal can be mended, so the errands that matter without a caller go on.
-        if !error.is_transient() {
-            errand.tell(Err(error.clone()), cx);
-        }
-        errand
-            .retry
-            .failed(error, LONGEST_PAUSE.min(errand.pace / 2), cx);
-    }
-
     fn start(&mut self, errand: Errand) {
         if self.errands.is_empty() {
             self.errands.reserve_exact(1);
@@ -376,173 +326,5 @@ impl Queue {
             pace,
             ..Errand::new(op, caller, cx)
         });
-    }
-
-    /// Gives up on an errand that may or may not have run, and cleans up after either.
-    fn abandon(&mut self, index: usize, error: Error, cx: &mut Context) {
-        let mut errand = self.errands.remove(index);
-        errand.tell(Err(error), cx);
-        match errand.op {
-            Op::Transfer {
-                grant,
-                to,
-                purpose: Transfer::Detach,
-                ..
-            } => {
-                self.disown(&grant.claim, cx);
-                self.disown(&to, cx);
-            }
-            Op::Transfer {
-                to,
-                purpose: Transfer::Resume,
-                ..
-            } => self.disown(&to, cx),
-            Op::Renew { grant, .. } => {
-                if let Some(hold) = self.hold_of(&grant.claim) {
-                    self.holds[hold].may_last_longer = true;
-                }
-            }
-            Op::Convert { grant, .. } => {
-                if let Some(hold) = self.hold_of(&grant.claim) {
-                    self.lose(hold, "its conversion failed", cx);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn complete(&mut self, index: usize, request: &Request, mut reply: Reply, cx: &mut Context) {
-        let is_denial = matches!(reply, Reply::Done(false));
-        if let Op::Renew { grant, .. } = &request.op
-            && is_denial
-            && self
-                .hold_of(&grant.claim)
-                .is_some_and(|hold| self.holds[hold].converting)
-        {
-            return; // The fence may have changed. It is sent again once the new one is known.
-        }
-        let mut errand = self.errands.remove(index);
-        let mut is_gone = false;
-        match &request.op {
-            // Another attempt may have done it, and the guard was good when it was given up.
-            Op::Release { .. } | Op::ForceUnlock { .. }
-                if errand.retry.is_repeat() || errand.has_twin =>
-            {
-                reply = Reply::Done(true)
-            }
-            // It was to be free by now anyway.
-            Op::Transfer {
-                purpose: Transfer::Park,
-                ..
-            } if is_due(errand.matters_until, cx.now) => reply = Reply::Done(true),
-            // On a quorum, a minority may have moved.
-            Op::Transfer { to, .. } if is_denial => self.disown(to, cx),
-            Op::Renew { grant, lease } => {
-                let is_scheduled = errand.matters_until.is_none();
-                is_gone = is_denial || !self.renewed(grant, request.sent, *lease, is_scheduled);
-            }
-            Op::Convert { grant, to } => {
-                is_gone = is_denial || !self.converted(grant, *to, &reply, cx);
-                if let (Mode::Write, Reply::Granted(_), Some(hold)) =
-                    (to, &reply, self.hold_of(&grant.claim))
-                {
-                    self.upgraded(hold, cx);
-                }
-            }
-            Op::Transfer { grant, to, .. } => {
-                if let Some(Caller::Resumes(waiter, fence)) = errand
-                    .caller
-                    .take_if(|caller| matches!(caller, Caller::Resumes(..)))
-                {
-                    self.resumed(
-                        Grant {
-                            claim: to.clone(),
-                            ..grant.clone()
-                        },
-                        fence,
-                        *waiter,
-                        request.sent,
-                        cx,
-                    );
-                }
-            }
-            _ => {}
-        }
-        if is_gone && let Op::Renew { grant, .. } | Op::Convert { grant, .. } = &request.op {
-            reply = Reply::Done(false);
-            if let Some(hold) = self.hold_of(&grant.claim) {
-                self.lose(hold, "the server no longer has it", cx);
-            }
-        }
-        errand.tell(Ok(reply), cx);
-    }
-
-    fn hold_of(&self, claim: &Claim) -> Option<usize> {
-        self.holds
-            .iter()
-            .position(|hold| hold.grant.claim == *claim)
-    }
-
-    /// Returns whether the hold lives on.
-    fn renewed(
-        &mut self,
-        grant: &Grant,
-        sent: Instant,
-        lease: Duration,
-        is_scheduled: bool,
-    ) -> bool {
-        let Some(index) = self.hold_of(&grant.claim) else {
-            return false;
-        };
-        let hold = &mut self.holds[index];
-        hold.lease.prolonged(sent, lease);
-        if is_scheduled {
-            hold.lease.plan_renewal(sent, lease);
-        }
-        hold.publish_lease()
-    }
-
-    /// Returns whether the hold lives on.
-    fn converted(&mut self, grant: &Grant, to: Mode, reply: &Reply, cx: &mut Context) -> bool {
-        let Some(index) = self.hold_of(&grant.claim) else {
-            return false;
-        };
-        let hold = &mut self.holds[index];
-        hold.converting = false;
-        if let Reply::Granted(fence) = *reply {
-            hold.converted(to, fence);
-        }
-        // Renewals under way name the old grant. New ids make their late answers count for nothing.
-        for errand in self
-            .errands
-            .iter_mut()
-            .filter(|errand| errand.serves(&grant.claim))
-        {
-            if let Op::Renew { grant, .. } = &mut errand.op {
-                (*grant, errand.id, errand.retry.due) =
-                    (hold.grant.clone(), cx.serial(), Some(cx.now));
-            }
-        }
-        true
-    }
-
-    fn resumed(
-        &mut self,
-        grant: Grant,
-        fence: i64,
-        waiter: Waiter,
-        sent: Instant,
-        cx: &mut Context,
-    ) {
-        let terms = waiter.want.terms;
-        let mut hold = Hold::new(grant, terms, Lease::granted(&terms, sent), cx);
-        if hold.expires(cx) <= cx.now || self.local_hold.is_some() {
-            waiter.deny(Some(Error::lost()), cx);
-            return self.release_hold(hold, None, cx);
-        }
-        // The low bits of the fences that follow may have been used by the ticket's maker.
-        hold.end_turn(cx.now);
-        self.install(hold, cx);
-        self.seat_with_siblings(waiter, fence, cx);
     }
 }

@@ -9,6 +9,7 @@
 //! | `ask` | the one request for the lock, on behalf of the head of the line |
 //! | `hold` | a grant from the server, with a seat for each guard that uses it |
 //! | `errand` | any other request, repeated until it is answered |
+//! | `calls`, `outcome`, `timeout` | the events: a task's call, an errand's end, a wait's end |
 
 mod ask;
 mod calls;
@@ -16,6 +17,7 @@ mod context;
 mod errand;
 mod hold;
 mod line;
+mod outcome;
 mod retry;
 mod timeout;
 
