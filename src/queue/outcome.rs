@@ -69,19 +69,9 @@ impl Queue {
         errand.tell(Err(error), cx);
         match errand.op {
             Op::Transfer {
-                grant,
-                to,
-                purpose: Transfer::Detach,
+                purpose: Transfer::Detach | Transfer::Resume,
                 ..
-            } => {
-                self.disown(&grant.claim, cx);
-                self.disown(&to, cx);
-            }
-            Op::Transfer {
-                to,
-                purpose: Transfer::Resume,
-                ..
-            } => self.disown(&to, cx),
+            } => self.undo_transfer(&errand.op, cx),
             Op::Renew { grant, .. } => {
                 if let Some(hold) = self.hold_of(&grant.claim) {
                     self.holds[hold].may_last_longer = true;
@@ -107,6 +97,9 @@ impl Queue {
             return; // The fence may have changed. It is sent again once the new one is known.
         }
         let mut errand = self.errands.remove(index);
+        if is_denial {
+            self.undo_transfer(&request.op, cx);
+        }
         let mut is_gone = false;
         match &request.op {
             // Another attempt may have done it, and the guard was good when it was given up.
@@ -120,8 +113,7 @@ impl Queue {
                 purpose: Transfer::Park,
                 ..
             } if is_due(errand.matters_until, cx.now) => reply = Reply::Done(true),
-            // On a quorum, a minority may have moved.
-            Op::Transfer { to, .. } if is_denial => self.disown(to, cx),
+            Op::Transfer { .. } if is_denial => {}
             Op::Renew { grant, lease } => {
                 let is_scheduled = errand.matters_until.is_none();
                 is_gone = is_denial || !self.renewed(grant, request.sent, *lease, is_scheduled);
@@ -160,6 +152,20 @@ impl Queue {
             }
         }
         errand.tell(Ok(reply), cx);
+    }
+
+    /// Releases whichever claim of this client a failed transfer may have left the lock with. Even
+    /// a denied one may have: on a quorum's minority, or through a late copy of the acquisition.
+    fn undo_transfer(&mut self, op: &Op, cx: &mut Context) {
+        if let Op::Transfer {
+            grant, to, purpose, ..
+        } = op
+        {
+            if *purpose != Transfer::Resume {
+                self.disown(&grant.claim, cx);
+            }
+            self.disown(to, cx);
+        }
     }
 
     fn hold_of(&self, claim: &Claim) -> Option<usize> {

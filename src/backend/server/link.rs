@@ -24,6 +24,8 @@ pub(super) struct Link {
     pub subscriptions: Subscriptions,
     connection: SetOnce<Result<MultiplexedConnection, Fault>>,
     opened: Instant,
+    /// Multiplies how long it may take to open before it is distrusted.
+    slack: u32,
     is_retired: AtomicBool,
     /// Since when a reply has been owed with none arriving. Nothing else reveals a half-open link.
     silent_since: Mutex<Option<Instant>>,
@@ -31,13 +33,23 @@ pub(super) struct Link {
 
 impl Link {
     /// Starts to connect on `runtime`, which then drives the socket.
-    pub(super) fn open(endpoint: Endpoint, shared: &Arc<Shared>, runtime: &Handle) -> Arc<Self> {
+    pub(super) fn open(
+        endpoint: Endpoint,
+        shared: &Arc<Shared>,
+        runtime: &Handle,
+        replaces: Option<&Self>,
+    ) -> Arc<Self> {
+        // A server that is slow to let clients in must not get more handshakes for it.
+        let slack = replaces
+            .filter(|old| !old.connection.initialized())
+            .map_or(1, |old| (old.slack * 2).min(1024));
         let now = Instant::now();
         let link = Arc::new(Self {
             shared: shared.clone(),
             subscriptions: Subscriptions::default(),
             connection: SetOnce::new(),
             opened: now,
+            slack,
             is_retired: AtomicBool::new(false),
             silent_since: Mutex::new(Some(now)),
         });
@@ -66,14 +78,16 @@ impl Link {
 
     /// Whether new requests should go on a new link instead.
     pub(super) fn is_spent(&self, distrust: Option<Duration>) -> bool {
+        let is_silent_for = |limit: Option<Duration>| {
+            limit
+                .zip(*self.silent_since.lock())
+                .is_some_and(|(limit, since)| since.elapsed() >= limit)
+        };
         match self.connection.get() {
             Some(Err(_)) => self.opened.elapsed() >= RECONNECT_PAUSE,
             _ if self.is_retired.load(Relaxed) => true,
-            _ => distrust.is_some_and(|limit| {
-                self.silent_since
-                    .lock()
-                    .is_some_and(|since| since.elapsed() >= limit)
-            }),
+            Some(Ok(_)) => is_silent_for(distrust),
+            None => is_silent_for(distrust.map(|limit| limit * self.slack)),
         }
     }
 

@@ -80,7 +80,7 @@ impl Node {
             .pop()
             .filter(|link| link.is_open());
         (
-            idle.unwrap_or_else(|| self.open(self.shared.keeper.handle())),
+            idle.unwrap_or_else(|| self.open(self.shared.keeper.handle(), None)),
             permit,
         )
     }
@@ -116,7 +116,7 @@ impl Node {
         if let Some(link) = slot.as_ref().filter(|link| !link.is_spent(distrust)) {
             return link.clone();
         }
-        let link = self.open(self.shared.keeper.handle());
+        let link = self.open(self.shared.keeper.handle(), slot.as_deref());
         let spent = slot.replace(link.clone());
         drop(slot);
         if let Some(spent) = spent {
@@ -136,13 +136,13 @@ impl Node {
                 link.is_open().then(|| link.clone())
             }
             _ => {
-                *slot = Some((here.id(), self.open(&here)));
+                *slot = Some((here.id(), self.open(&here, None)));
                 None
             }
         }
     }
 
-    fn open(&self, runtime: &Handle) -> Arc<Link> {
-        Link::open(self.endpoint.clone(), &self.shared, runtime)
+    fn open(&self, runtime: &Handle, replaces: Option<&Link>) -> Arc<Link> {
+        Link::open(self.endpoint.clone(), &self.shared, runtime, replaces)
     }
 }
