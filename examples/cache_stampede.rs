@@ -35,9 +35,7 @@ async fn cached(locks: &Client, cache: &mut impl AsyncCommands, key: &str) -> Re
 #[tokio::main]
 async fn main() -> Result<()> {
     let server = Server::start();
-    let cache = redis::Client::open(server.url())?
-        .get_multiplexed_async_connection()
-        .await?;
+    let cache = redis::Client::open(server.url())?.get_multiplexed_async_connection().await?;
 
     let mut requests = JoinSet::new();
     for _host in 0..4 {
@@ -51,10 +49,7 @@ async fn main() -> Result<()> {
         assert_eq!(page?, "today's best sellers");
     }
 
-    println!(
-        "200 requests on 4 hosts made {} query",
-        QUERIES.load(Relaxed)
-    );
+    println!("200 requests on 4 hosts made {} query", QUERIES.load(Relaxed));
     assert_eq!(QUERIES.load(Relaxed), 1);
     Ok(())
 }

@@ -10,10 +10,8 @@ const TIME_TO_EDIT: Duration = Duration::from_secs(15 * 60);
 
 /// Gives a ticket for the user's session, or `None` if someone else is editing.
 async fn begin_edit(locks: &Client, page: &str, request_id: &str) -> Result<Option<String>> {
-    let lock = locks
-        .mutex(page)
-        .with_fixed_lease(TIME_TO_EDIT)
-        .with_owner(&Owner::named(request_id));
+    let lock =
+        locks.mutex(page).with_fixed_lease(TIME_TO_EDIT).with_owner(&Owner::named(request_id));
     match lock.try_lock().await? {
         Some(guard) => Ok(Some(guard.detach().await?.to_string())),
         None => Ok(None),
@@ -32,9 +30,7 @@ async fn main() -> Result<()> {
     let first_host = Client::connect(server.url()).await?;
     let second_host = Client::connect(server.url()).await?;
 
-    let ticket = begin_edit(&first_host, "page:7", "request-1")
-        .await?
-        .expect("the page is free");
+    let ticket = begin_edit(&first_host, "page:7", "request-1").await?.expect("the page is free");
     drop(first_host);
     assert_eq!(begin_edit(&second_host, "page:7", "request-2").await?, None);
     println!("a second editor is turned away");

@@ -17,18 +17,14 @@ async fn transfer(
 ) -> Result<()> {
     let guard = locks.lock_many([from, to]).await?;
     let (source, target): (i64, i64) = bank.mget(&[from, to]).await?;
-    let () = bank
-        .mset(&[(from, source - amount), (to, target + amount)])
-        .await?;
+    let () = bank.mset(&[(from, source - amount), (to, target + amount)]).await?;
     Ok(guard.unlock().await?)
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let server = Server::start();
-    let mut bank = redis::Client::open(server.url())?
-        .get_multiplexed_async_connection()
-        .await?;
+    let mut bank = redis::Client::open(server.url())?.get_multiplexed_async_connection().await?;
     let () = bank.mset(&[("ann", 1000), ("bob", 1000)]).await?;
 
     let mut tellers = JoinSet::<Result<()>>::new();
@@ -41,11 +37,7 @@ async fn main() -> Result<()> {
             Ok(())
         });
     }
-    tellers
-        .join_all()
-        .await
-        .into_iter()
-        .collect::<Result<()>>()?;
+    tellers.join_all().await.into_iter().collect::<Result<()>>()?;
 
     let (ann, bob): (i64, i64) = bank.mget(&["ann", "bob"]).await?;
     println!("after 200 transfers in both directions, ann has {ann} and bob has {bob}");

@@ -25,11 +25,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new(session: &Arc<Session>, key: &Key, permit: Arc<Permit>) -> Self {
-        Self {
-            session: session.clone(),
-            key: key.clone(),
-            permit,
-        }
+        Self { session: session.clone(), key: key.clone(), permit }
     }
 
     /// Waits for the hold that was asked for at `since`. Gives `None` if the lock is busy, and
@@ -61,18 +57,14 @@ impl Entry {
         &self,
         start: impl FnOnce(&mut Queue, &Permit, ReplyTo, &mut Context) -> Result<T>,
     ) -> Result<(T, Pending)> {
-        self.session.call(&self.key, |queue, caller, cx| {
-            start(queue, &self.permit, caller, cx)
-        })
+        self.session.call(&self.key, |queue, caller, cx| start(queue, &self.permit, caller, cx))
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
         if !self.permit.is_ended() {
-            self.session
-                .engine
-                .apply(&self.key, |queue, cx| queue.leave(&self.permit, None, cx));
+            self.session.engine.apply(&self.key, |queue, cx| queue.leave(&self.permit, None, cx));
         }
     }
 }
@@ -103,9 +95,8 @@ impl Held {
 
     /// Has the server confirm the hold, and make it last at least `lease`.
     pub(crate) async fn confirm(&self, lease: Duration) -> Result<()> {
-        let ((), pending) = self
-            .entry
-            .call(|queue, permit, caller, cx| queue.extend(permit, lease, caller, cx))?;
+        let ((), pending) =
+            self.entry.call(|queue, permit, caller, cx| queue.extend(permit, lease, caller, cx))?;
         pending.still_held().await.map(drop)
     }
 

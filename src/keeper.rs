@@ -27,11 +27,7 @@ impl Keeper {
         let subscriber =
             tracing::dispatcher::get_default(|it| (!it.is::<NoSubscriber>()).then(|| it.clone()));
         // The runtime is made on its thread, since dropping one in a task would panic.
-        let run = move || match Builder::new_current_thread()
-            .enable_io()
-            .enable_time()
-            .build()
-        {
+        let run = move || match Builder::new_current_thread().enable_io().enable_time().build() {
             Ok(runtime) => {
                 let _subscriber = subscriber.as_ref().map(tracing::dispatcher::set_default);
                 let _ = started.send(Ok(runtime.handle().clone()));
@@ -40,23 +36,10 @@ impl Keeper {
             }
             Err(error) => drop(started.send(Err(error))),
         };
-        std::thread::Builder::new()
-            .name("redlatch-keeper".into())
-            .spawn(run)
-            .map_err(failed)?;
-        let handle = handle
-            .recv()
-            .map_err(std::io::Error::other)
-            .flatten()
-            .map_err(failed)?;
+        std::thread::Builder::new().name("redlatch-keeper".into()).spawn(run).map_err(failed)?;
+        let handle = handle.recv().map_err(std::io::Error::other).flatten().map_err(failed)?;
         let stop = Arc::new(stop);
-        Ok(Self {
-            runtime: KeeperRuntime {
-                handle,
-                alive: Arc::downgrade(&stop),
-            },
-            _stop: stop,
-        })
+        Ok(Self { runtime: KeeperRuntime { handle, alive: Arc::downgrade(&stop) }, _stop: stop })
     }
 
     pub(crate) fn runtime(&self) -> &KeeperRuntime {
@@ -89,20 +72,13 @@ impl KeeperRuntime {
         &self,
         task: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.handle
-            .spawn(task)
-            .await
-            .unwrap_or_else(|_| Err(Error::closed()))
+        self.handle.spawn(task).await.unwrap_or_else(|_| Err(Error::closed()))
     }
 
     /// A timeout on the keeper's clock, which is neither missing nor paused as a caller's may be.
     pub(crate) async fn timeout<F: Future>(&self, limit: Duration, future: F) -> Option<F::Output> {
         // Polling a timer of a stopped runtime panics, so a caller elsewhere keeps it running.
-        let _alive = if self.is_current() {
-            None
-        } else {
-            Some(self.alive.upgrade()?)
-        };
+        let _alive = if self.is_current() { None } else { Some(self.alive.upgrade()?) };
         let timed = {
             let _context = self.handle.enter();
             tokio::time::timeout(limit, future)

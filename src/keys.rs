@@ -57,17 +57,11 @@ pub(crate) struct Namespace {
 
 impl Namespace {
     pub(crate) fn new(prefix: &[u8]) -> Self {
-        Self {
-            prefix: prefix.into(),
-        }
+        Self { prefix: prefix.into() }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        check_count(
-            "the prefix's length in bytes",
-            self.prefix.len(),
-            limits::PREFIX_BYTES,
-        )?;
+        check_count("the prefix's length in bytes", self.prefix.len(), limits::PREFIX_BYTES)?;
         // An open or empty tag would keep helper keys out of their lock's slot.
         if self.prefix.contains(&b'{') && hash_tag(&self.prefix).is_none() {
             return Err(Error::invalid(
@@ -85,9 +79,7 @@ impl Namespace {
     pub(crate) fn lock(&self, name: &[u8]) -> Result<Key> {
         check_name(name)?;
         if name.starts_with(RESERVED) {
-            return Err(Error::invalid(
-                "names that start with `~redlatch:` are reserved",
-            ));
+            return Err(Error::invalid("names that start with `~redlatch:` are reserved"));
         }
         Ok(self.key(&[name]))
     }
@@ -119,12 +111,7 @@ impl Namespace {
 
     /// The index is the hash tag, so segments spread over shards whatever braces `array` has.
     pub(crate) fn segment(&self, array: &[u8], index: u32) -> Key {
-        self.key(&[
-            SEGMENT,
-            itoa::Buffer::new().format(index).as_bytes(),
-            b"}",
-            array,
-        ])
+        self.key(&[SEGMENT, itoa::Buffer::new().format(index).as_bytes(), b"}", array])
     }
 
     /// Appends the start of the names of a lock's helper keys, which are all in its slot.
@@ -207,20 +194,11 @@ mod tests {
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
 
         assert_eq!(text(order.bytes()), "lock:order:42");
-        assert_eq!(
-            text(&stem(&names, &order)),
-            "lock:~redlatch:{2245}:order:42"
-        );
+        assert_eq!(text(&stem(&names, &order)), "lock:~redlatch:{2245}:order:42");
         assert_eq!(text(&counter), "lock:~redlatch:{3560}fence");
         assert_eq!(text(&names.channel(0, "ab")), "lock:~redlatch:{3560}to:ab");
-        assert_eq!(
-            text(names.array(b"stock").unwrap().bytes()),
-            "lock:~redlatch:array:stock"
-        );
-        assert_eq!(
-            text(names.segment(b"stock", 7).bytes()),
-            "lock:~redlatch:segment{7}stock"
-        );
+        assert_eq!(text(names.array(b"stock").unwrap().bytes()), "lock:~redlatch:array:stock");
+        assert_eq!(text(names.segment(b"stock", 7).bytes()), "lock:~redlatch:segment{7}stock");
     }
 
     #[test]

@@ -20,16 +20,12 @@ pub(crate) fn check_count(what: &str, count: usize, limit: RangeInclusive<usize>
         return Ok(());
     }
     let (min, max) = limit.into_inner();
-    Err(Error::invalid(format_args!(
-        "{what} must be {min} to {max}, not {count}"
-    )))
+    Err(Error::invalid(format_args!("{what} must be {min} to {max}, not {count}")))
 }
 
 pub(crate) fn check_lease(what: &str, lease: Duration) -> Result<()> {
     if (MIN_LEASE..=MAX_LEASE).contains(&lease) {
         return Ok(());
     }
-    Err(Error::invalid(format_args!(
-        "{what} must be 50 ms to 30 days, not {lease:?}"
-    )))
+    Err(Error::invalid(format_args!("{what} must be 50 ms to 30 days, not {lease:?}")))
 }

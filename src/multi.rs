@@ -35,10 +35,7 @@ impl MultiGuard {
     /// The [fence](crate::MutexGuard::fence) for one of the names or keys that were asked for.
     pub fn fence(&self, key: impl AsRef<[u8]>) -> Option<i64> {
         let key = self.keys.get(key.as_ref())?;
-        let index = self
-            .members
-            .binary_search_by(|member| member.entry.key.cmp(key))
-            .ok()?;
+        let index = self.members.binary_search_by(|member| member.entry.key.cmp(key)).ok()?;
         Some(self.members[index].fence)
     }
 
@@ -49,11 +46,7 @@ impl MultiGuard {
 
     /// Until when all the locks are known to be held.
     pub fn valid_until(&self) -> Instant {
-        self.members
-            .iter()
-            .map(Held::valid_until)
-            .min()
-            .unwrap_or_else(|| Instant::now() + FOREVER)
+        self.members.iter().map(Held::valid_until).min().unwrap_or_else(|| Instant::now() + FOREVER)
     }
 
     /// Completes when any of the locks is [no longer held](crate::MutexGuard::lost).
@@ -68,17 +61,12 @@ impl MultiGuard {
 
     /// [Extends](crate::MutexGuard::extend) all the locks.
     pub async fn extend(&self, lease: Duration) -> Result<()> {
-        try_join_all(self.members.iter().map(|member| member.extend(lease)))
-            .await
-            .map(drop)
+        try_join_all(self.members.iter().map(|member| member.extend(lease))).await.map(drop)
     }
 
     /// [Unlocks](crate::MutexGuard::unlock) all the locks, and gives the first error if there is one.
     pub async fn unlock(self) -> Result<()> {
-        join_all(self.members.into_iter().map(Held::unlock))
-            .await
-            .into_iter()
-            .collect()
+        join_all(self.members.into_iter().map(Held::unlock)).await.into_iter().collect()
     }
 }
 
@@ -100,11 +88,7 @@ impl Plan {
             let key = key_of(name.as_ref())?;
             sorted.insert(key.clone());
             by_name.insert(name.as_ref().into(), key);
-            check_count(
-                "the number of locks taken at once",
-                sorted.len(),
-                limits::LOCKS_AT_ONCE,
-            )
+            check_count("the number of locks taken at once", sorted.len(), limits::LOCKS_AT_ONCE)
         });
         Self {
             scope: scope.clone(),
@@ -113,27 +97,18 @@ impl Plan {
     }
 
     pub(crate) async fn lock(self) -> Result<MultiGuard> {
-        self.try_lock_for(Duration::MAX)
-            .await?
-            .ok_or_else(Error::silence)
+        self.try_lock_for(Duration::MAX).await?.ok_or_else(Error::silence)
     }
 
     pub(crate) async fn try_lock_for(self, wait: Duration) -> Result<Option<MultiGuard>> {
         let (by_name, keys) = self.keys?;
         self.scope.want(Mode::Write)?;
-        let mut attempt = Attempt {
-            scope: &self.scope,
-            start: self.scope.session.now(),
-            wait,
-            was_busy: None,
-        };
+        let mut attempt =
+            Attempt { scope: &self.scope, start: self.scope.session.now(), wait, was_busy: None };
         loop {
             match attempt.take_all(&keys).await {
                 Ok(Some(members)) => {
-                    return Ok(Some(MultiGuard {
-                        members,
-                        keys: by_name,
-                    }));
+                    return Ok(Some(MultiGuard { members, keys: by_name }));
                 }
                 Err(error) if error.kind() == ErrorKind::Lost && !attempt.limit().is_zero() => {}
                 Err(error)
@@ -168,14 +143,8 @@ impl Attempt<'_> {
             if self.left(self.wait).is_zero() {
                 return Ok(None);
             }
-            let patience = Patience::Step {
-                busy: self.left(self.wait),
-                limit: self.limit(),
-            };
-            let Some(member) = self
-                .scope
-                .acquire(&Ok(busy.clone()), Mode::Write, patience)
-                .await?
+            let patience = Patience::Step { busy: self.left(self.wait), limit: self.limit() };
+            let Some(member) = self.scope.acquire(&Ok(busy.clone()), Mode::Write, patience).await?
             else {
                 return Ok(None);
             };
@@ -184,24 +153,16 @@ impl Attempt<'_> {
         }
         self.confirm(&members[..held_through_wait]).await?;
         self.tie(&members);
-        if members.iter().all(Held::is_held) {
-            Ok(Some(members))
-        } else {
-            Err(Error::lost())
-        }
+        if members.iter().all(Held::is_held) { Ok(Some(members)) } else { Err(Error::lost()) }
     }
 
     /// Tries all of `keys` in one round trip, and keeps those before the first that is busy. To
     /// wait while holding a later one could deadlock.
     async fn take_free(&self, keys: &[Key], members: &mut Vec<Held>) -> Result<()> {
         let (session, want) = (&self.scope.session, self.scope.want(Mode::Write)?);
-        let patience = Patience::Step {
-            busy: Duration::ZERO,
-            limit: self.limit(),
-        };
-        let permits = session
-            .engine
-            .begin_all(keys, |queue, cx| queue.enter(want.clone(), patience, cx))?;
+        let patience = Patience::Step { busy: Duration::ZERO, limit: self.limit() };
+        let permits =
+            session.engine.begin_all(keys, |queue, cx| queue.enter(want.clone(), patience, cx))?;
         let entries: Vec<_> = keys
             .iter()
             .zip(permits)
@@ -222,17 +183,9 @@ impl Attempt<'_> {
             return Ok(());
         }
         let terms = self.scope.terms;
-        let lease = if terms.renewed {
-            Duration::ZERO
-        } else {
-            terms.first_lease()
-        };
+        let lease = if terms.renewed { Duration::ZERO } else { terms.first_lease() };
         let confirmations = try_join_all(members.iter().map(|member| member.confirm(lease)));
-        self.scope
-            .session
-            .within(self.limit().min(FOREVER), confirmations)
-            .await
-            .map(drop)
+        self.scope.session.within(self.limit().min(FOREVER), confirmations).await.map(drop)
     }
 
     fn tie(&self, members: &[Held]) {
@@ -243,15 +196,8 @@ impl Attempt<'_> {
                 .collect::<Vec<_>>()
                 .into(),
         );
-        for Entry {
-            session,
-            key,
-            permit,
-        } in entries()
-        {
-            session
-                .engine
-                .apply(key, |queue, cx| queue.tie(permit, group.clone(), cx));
+        for Entry { session, key, permit } in entries() {
+            session.engine.apply(key, |queue, cx| queue.tie(permit, group.clone(), cx));
         }
     }
 

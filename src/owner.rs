@@ -41,9 +41,7 @@ impl Owner {
     /// The id is for people to read. Two owners made with the same id are still strangers; to
     /// release a lock from another request, [`detach`](crate::MutexGuard::detach) it.
     pub fn named(request_id: impl Into<String>) -> Self {
-        Self {
-            request_id: Arc::new(Some(request_id.into())),
-        }
+        Self { request_id: Arc::new(Some(request_id.into())) }
     }
 
     pub(crate) fn request_id(&self) -> Option<&str> {

@@ -47,12 +47,7 @@ pub(crate) struct Request {
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     /// Answered with `Granted` or `Busy`.
-    Acquire {
-        claim: Claim,
-        mode: Mode,
-        lease: Duration,
-        wait: Wait,
-    },
+    Acquire { claim: Claim, mode: Mode, lease: Duration, wait: Wait },
     /// Ends a hold or a wait. Answered with `Done`: whether the claim held the lock.
     Release { claim: Claim },
     /// Answered with `Done`: whether the grant still stands.
@@ -60,12 +55,7 @@ pub(crate) enum Op {
     /// Answered with `Granted`, `Busy` if others read too, or `Done(false)` if the hold is gone.
     Convert { grant: Grant, to: Mode },
     /// Answered with `Done`: whether `to` now holds the lock.
-    Transfer {
-        grant: Grant,
-        to: Claim,
-        lease: Duration,
-        purpose: Transfer,
-    },
+    Transfer { grant: Grant, to: Claim, lease: Duration, purpose: Transfer },
     /// Answered with `Done`: whether the claim still holds the lock.
     RaiseFence { claim: Claim, fence: ServerFence },
     /// Answered with `Seen`.
@@ -94,11 +84,7 @@ pub(crate) enum Kind {
 impl Kind {
     /// Large enough to share a call's cost, and small enough for client and server to overlap.
     pub(crate) fn batch_size(self) -> usize {
-        if matches!(self, Self::RenewWrite | Self::RenewRead) {
-            512
-        } else {
-            64
-        }
+        if matches!(self, Self::RenewWrite | Self::RenewRead) { 512 } else { 64 }
     }
 }
 
@@ -199,19 +185,13 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn before_running(error: Error) -> Self {
-        Self {
-            error,
-            may_have_run: false,
-        }
+        Self { error, may_have_run: false }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self {
-            error,
-            may_have_run: true,
-        }
+        Self { error, may_have_run: true }
     }
 }
 

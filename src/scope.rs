@@ -25,21 +25,9 @@ impl Scope {
     pub(crate) fn want(&self, mode: Mode) -> Result<Want> {
         self.session.options.clone()?;
         self.terms.check()?;
-        let request_id = self
-            .owner
-            .as_ref()
-            .and_then(Owner::request_id)
-            .unwrap_or_default();
-        check_count(
-            "a request id's length in bytes",
-            request_id.len(),
-            limits::REQUEST_ID_BYTES,
-        )?;
-        Ok(Want {
-            mode,
-            terms: self.terms,
-            owner: self.owner.clone(),
-        })
+        let request_id = self.owner.as_ref().and_then(Owner::request_id).unwrap_or_default();
+        check_count("a request id's length in bytes", request_id.len(), limits::REQUEST_ID_BYTES)?;
+        Ok(Want { mode, terms: self.terms, owner: self.owner.clone() })
     }
 
     /// Gives `None` if the lock stays busy for longer than `patience`.
@@ -58,14 +46,9 @@ impl Scope {
                     .engine
                     .begin(key, |queue, cx| (queue.enter(want, patience, cx), cx.now))
             };
-            let (permit, since) = self
-                .want(mode)
-                .and_then(start)
-                .map_err(|error| error.about(key))?;
-            match Entry::new(&self.session, key, permit)
-                .held(mode, since)
-                .await
-            {
+            let (permit, since) =
+                self.want(mode).and_then(start).map_err(|error| error.about(key))?;
+            match Entry::new(&self.session, key, permit).held(mode, since).await {
                 Err(error) if error.kind() == ErrorKind::Lost => {
                     patience = patience.less(self.session.now() - since)
                 }
@@ -84,12 +67,7 @@ impl Scope {
     }
 
     pub(crate) async fn is_locked(&self, key: &Result<Key>) -> Result<bool> {
-        Ok(!self
-            .session
-            .inspect(&key.clone()?)
-            .await?
-            .holders
-            .is_empty())
+        Ok(!self.session.inspect(&key.clone()?).await?.holders.is_empty())
     }
 }
 

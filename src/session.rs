@@ -46,11 +46,7 @@ impl Session {
     /// Completes when `permit` no longer holds. It does not keep the session alive.
     pub(crate) fn ended(&self, permit: Arc<Permit>) -> impl Future<Output = ()> + Send + use<> {
         let watcher = Watcher::of(self);
-        async move {
-            watcher
-                .wait(permit.until(|permit| permit.is_ended().then_some(())))
-                .await
-        }
+        async move { watcher.wait(permit.until(|permit| permit.is_ended().then_some(()))).await }
     }
 
     /// Has a lock's queue start something, and waits for the reply.
@@ -61,13 +57,7 @@ impl Session {
     ) -> Result<(T, Pending)> {
         let (caller, reply) = oneshot::channel();
         let started = self.engine.apply(key, |queue, cx| start(queue, caller, cx));
-        Ok((
-            started.map_err(|error| error.about(key))?,
-            Pending {
-                key: key.clone(),
-                reply,
-            },
-        ))
+        Ok((started.map_err(|error| error.about(key))?, Pending { key: key.clone(), reply }))
     }
 
     /// Sends a request that needs no hold.
@@ -77,10 +67,7 @@ impl Session {
         self.engine
             .begin(key, |queue, cx| queue.request(op, caller, cx))
             .map_err(|error| error.about(key))?;
-        Ok(Pending {
-            key: key.clone(),
-            reply,
-        })
+        Ok(Pending { key: key.clone(), reply })
     }
 
     pub(crate) async fn inspect(&self, key: &Key) -> Result<Snapshot> {
@@ -88,8 +75,7 @@ impl Session {
             return Ok(Snapshot::default());
         };
         if self.rules.in_process {
-            self.engine
-                .apply(key, |queue, cx| queue.describe(&mut snapshot, cx));
+            self.engine.apply(key, |queue, cx| queue.describe(&mut snapshot, cx));
         }
         Ok(*snapshot)
     }
@@ -126,10 +112,7 @@ impl Session {
         self.engine.close();
         if let Some(keeper) = self.keeper_runtime() {
             let (engine, limit) = (self.engine.clone(), self.rules.response_timeout);
-            let _ = keeper
-                .handle()
-                .spawn_blocking(move || engine.settle(limit))
-                .await;
+            let _ = keeper.handle().spawn_blocking(move || engine.settle(limit)).await;
         }
         let is_settled = self.engine.settle(Duration::ZERO);
         self.stop();
@@ -159,10 +142,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.engine.close();
-        if self
-            .keeper_runtime()
-            .is_some_and(|keeper| !keeper.is_current())
-        {
+        if self.keeper_runtime().is_some_and(|keeper| !keeper.is_current()) {
             self.engine.settle(EXIT_WAIT);
         }
         self.stop();
@@ -208,17 +188,11 @@ impl Watcher {
         };
         let timers = async {
             // A thread with no runtime borrows one for as long as it waits.
-            let keeper = callers_runtime()
-                .is_none()
-                .then(Keeper::start)
-                .and_then(Result::ok);
+            let keeper = callers_runtime().is_none().then(Keeper::start).and_then(Result::ok);
             match &keeper {
-                Some(keeper) => drop(
-                    keeper
-                        .runtime()
-                        .run(async move { Ok(engine.keep_time().await) })
-                        .await,
-                ),
+                Some(keeper) => {
+                    drop(keeper.runtime().run(async move { Ok(engine.keep_time().await) }).await)
+                }
                 None => match engine.keep_time().await {},
             }
             std::future::pending().await

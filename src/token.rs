@@ -43,10 +43,7 @@ pub(crate) struct Tokens {
 
 impl Tokens {
     pub(crate) fn new(label: &str) -> Self {
-        Self {
-            client_id: uuid::Uuid::new_v4().simple().to_string(),
-            label: label.to_owned(),
-        }
+        Self { client_id: uuid::Uuid::new_v4().simple().to_string(), label: label.to_owned() }
     }
 
     pub(crate) fn client_id(&self) -> &str {

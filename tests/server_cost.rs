@@ -12,11 +12,7 @@ use tokio::time::sleep;
 const LONG: Duration = Duration::from_secs(600);
 
 async fn connect(server: &Server) -> Client {
-    Client::builder()
-        .lease(LONG)
-        .connect(server.url())
-        .await
-        .unwrap()
+    Client::builder().lease(LONG).connect(server.url()).await.unwrap()
 }
 
 async fn cycle(mutex: Mutex) -> Result<()> {
@@ -85,9 +81,7 @@ async fn hand_over_cost(queue: usize) -> (u64, u64) {
         waiting.shutdown().await;
         await_queue(&holder, 0).await;
         next.unlock().await.unwrap();
-        let scripts = counts
-            .iter()
-            .filter(|(command, _)| command.starts_with("eval"));
+        let scripts = counts.iter().filter(|(command, _)| command.starts_with("eval"));
         (scripts.map(|(_, calls)| calls).sum(), counts.values().sum())
     })
     .await
@@ -103,15 +97,11 @@ async fn a_hand_over_is_one_call_however_long_the_queue() {
 #[tokio::test]
 async fn tasks_within_a_turn_share_one_acquisition() {
     let server = Server::start();
-    let client = Client::builder()
-        .turn(Duration::from_secs(5))
-        .connect(server.url());
+    let client = Client::builder().turn(Duration::from_secs(5)).connect(server.url());
     let mutex = client.await.unwrap().mutex("busy");
     let calls = least(async || {
         server.reset_stats();
-        try_join_all((0..100).map(|_| cycle(mutex.clone())))
-            .await
-            .unwrap();
+        try_join_all((0..100).map(|_| cycle(mutex.clone()))).await.unwrap();
         server.script_calls()
     });
     assert_eq!(calls.await, 2);
@@ -124,16 +114,11 @@ async fn requests_that_wait_together_go_in_batches() {
     let calls = least(async || {
         server.reset_stats();
         let guards = lock_names(&client, 256).await;
-        try_join_all(guards.into_iter().map(MutexGuard::unlock))
-            .await
-            .unwrap();
+        try_join_all(guards.into_iter().map(MutexGuard::unlock)).await.unwrap();
         server.script_calls()
     })
     .await;
-    assert!(
-        calls <= 2 * 256 / 32,
-        "{calls} calls to take and release 256 locks"
-    );
+    assert!(calls <= 2 * 256 / 32, "{calls} calls to take and release 256 locks");
 }
 
 #[tokio::test]
@@ -167,8 +152,5 @@ async fn idle_waiters_cost_one_call_a_second_per_client() {
     // One more for the edge of the window, and one for the request that follows subscribing.
     let calls = server.script_calls();
     let seconds = start.elapsed().as_secs();
-    assert!(
-        (1..=seconds + 2).contains(&calls),
-        "{calls} calls in {seconds} s"
-    );
+    assert!((1..=seconds + 2).contains(&calls), "{calls} calls in {seconds} s");
 }

@@ -16,22 +16,10 @@ pub fn svg(measured: &[Results]) -> String {
         "Lock cycles a second; longer is better. Each workload has its own linear scale.",
     )];
     let mut y = 24;
-    for results in measured
-        .iter()
-        .filter(|results| !results.workload.targets.is_empty())
-    {
+    for results in measured.iter().filter(|results| !results.workload.targets.is_empty()) {
         y += LINE + 12;
-        shapes.push(text(
-            12.0,
-            y,
-            r#"font-weight="bold""#,
-            results.workload.title,
-        ));
-        let best = results
-            .figures
-            .iter()
-            .map(|figures| figures.throughput)
-            .fold(1.0, f64::max);
+        shapes.push(text(12.0, y, r#"font-weight="bold""#, results.workload.title));
+        let best = results.figures.iter().map(|figures| figures.throughput).fold(1.0, f64::max);
         for (contender, figures) in results.rows() {
             y += LINE;
             let length = (LONGEST_BAR * figures.throughput / best).max(1.0);

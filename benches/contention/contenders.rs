@@ -81,9 +81,8 @@ impl Contender {
             Self::Plain(retry) => {
                 let config = AsyncConnectionConfig::new().set_response_timeout(None);
                 let redis = redis_client(url)?;
-                let connection = redis
-                    .get_multiplexed_async_connection_with_config(&config)
-                    .await?;
+                let connection =
+                    redis.get_multiplexed_async_connection_with_config(&config).await?;
                 Client::Plain(connection, Duration::from_millis(retry))
             }
             Self::Rslock(_, retry) => {
@@ -123,9 +122,7 @@ impl fmt::Display for Contender {
 
 fn redis_client(url: &str) -> Result<redis::Client> {
     let tcp = TcpSettings::default().set_nodelay(true);
-    Ok(redis::Client::open(
-        url.into_connection_info()?.set_tcp_settings(tcp),
-    )?)
+    Ok(redis::Client::open(url.into_connection_info()?.set_tcp_settings(tcp))?)
 }
 
 #[derive(Clone)]
@@ -161,11 +158,7 @@ async fn plain_lock(
 ) -> Result<Guard> {
     let token = fastrand::u128(..).to_le_bytes();
     let mut set = redis::cmd("SET");
-    set.arg(name)
-        .arg(&token)
-        .arg("NX")
-        .arg("PX")
-        .arg(LEASE.as_millis() as u64);
+    set.arg(name).arg(&token).arg("NX").arg("PX").arg(LEASE.as_millis() as u64);
     while !set.query_async::<bool>(&mut connection).await? {
         tokio::time::sleep(retry).await;
     }
@@ -187,11 +180,7 @@ impl Distkit {
     async fn connect(url: &str, retry: Option<u64>, eager: bool) -> Result<Self> {
         let config = ConnectionManagerConfig::new().set_response_timeout(None);
         let connection = ConnectionManager::new_with_config(redis_client(url)?, config).await?;
-        Ok(Self {
-            connection,
-            retry: retry.map(Duration::from_millis),
-            eager,
-        })
+        Ok(Self { connection, retry: retry.map(Duration::from_millis), eager })
     }
 
     /// A lock object is one owner to distkit, so tasks that shared one would not exclude each other.
@@ -201,11 +190,7 @@ impl Distkit {
         macro_rules! acquire {
             ($type:ty, $try:ident, $wait:ident) => {{
                 let lock = <$type>::new(options);
-                let early = if self.eager {
-                    lock.$try().await.ok()
-                } else {
-                    None
-                };
+                let early = if self.eager { lock.$try().await.ok() } else { None };
                 match early {
                     Some(guard) => guard,
                     None => lock.$wait().await?,
@@ -238,11 +223,7 @@ impl Guard {
             Self::Read(guard) => guard.unlock().await?,
             Self::Write(guard) => guard.unlock().await?,
             Self::Plain(mut connection, name, token) => {
-                PLAIN_UNLOCK
-                    .key(name)
-                    .arg(&token)
-                    .invoke_async::<()>(&mut connection)
-                    .await?;
+                PLAIN_UNLOCK.key(name).arg(&token).invoke_async::<()>(&mut connection).await?;
             }
             Self::Rslock(guard) => guard.release().await,
             Self::DistkitMutex(guard) => _ = guard.release().await?,

@@ -29,9 +29,7 @@ impl Figures {
     pub fn of(rounds: &[Round]) -> Self {
         let tasks = || rounds.iter().flat_map(|round| &round.tasks);
         let cycles = tasks().map(|task| task.cycles).sum::<u64>().max(1) as f64;
-        let mut waits: Vec<_> = tasks()
-            .flat_map(|task| task.waits.iter().copied())
-            .collect();
+        let mut waits: Vec<_> = tasks().flat_map(|task| task.waits.iter().copied()).collect();
         waits.sort_unstable();
         let percentile = |percent: usize| waits[(waits.len() - 1) * percent / 100];
         let throughputs = sorted(rounds.iter().map(throughput));
@@ -43,16 +41,9 @@ impl Figures {
             p50: percentile(50),
             p99: percentile(99),
             worst: percentile(100),
-            worst_exclusive: waits
-                .iter()
-                .rfind(|wait| wait.exclusive)
-                .copied()
-                .unwrap_or_default(),
+            worst_exclusive: waits.iter().rfind(|wait| wait.exclusive).copied().unwrap_or_default(),
             evenness: sorted(rounds.iter().map(evenness))[median],
-            requests_per_cycle: rounds
-                .iter()
-                .map(|round| round.requests as f64)
-                .sum::<f64>()
+            requests_per_cycle: rounds.iter().map(|round| round.requests as f64).sum::<f64>()
                 / cycles,
             server_cpu_per_cycle: server_cpu.div_f64(cycles),
             cycle_times: rounds.iter().flat_map(cycle_times).collect(),
@@ -67,10 +58,7 @@ fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
 }
 
 fn counts(round: &Round) -> impl Iterator<Item = f64> {
-    round
-        .tasks
-        .iter()
-        .map(|task| (task.halves[0] + task.halves[1]) as f64)
+    round.tasks.iter().map(|task| (task.halves[0] + task.halves[1]) as f64)
 }
 
 fn throughput(round: &Round) -> f64 {
@@ -106,15 +94,11 @@ impl Results<'_> {
     fn rivals(&self) -> impl Iterator<Item = (Contender, &Figures)> {
         let any_peer = self.rows().any(|(contender, _)| contender.is_peer());
         let skipped = if any_peer { 0 } else { self.figures.len() - 1 };
-        self.rows()
-            .skip(skipped)
-            .filter(move |(contender, _)| contender.is_peer() == any_peer)
+        self.rows().skip(skipped).filter(move |(contender, _)| contender.is_peer() == any_peer)
     }
 
     pub fn fastest_rival(&self) -> (Contender, &Figures) {
-        let fastest = self
-            .rivals()
-            .max_by(|(_, a), (_, b)| a.throughput.total_cmp(&b.throughput));
+        let fastest = self.rivals().max_by(|(_, a), (_, b)| a.throughput.total_cmp(&b.throughput));
         fastest.expect("a workload has a rival")
     }
 
@@ -124,9 +108,6 @@ impl Results<'_> {
 
     /// The shortest such wait of any rival, who need not be the fastest.
     pub fn best_rival_wait(&self, wait: fn(&Figures) -> Wait) -> Wait {
-        self.rivals()
-            .map(|(_, figures)| wait(figures))
-            .min()
-            .expect("a workload has a rival")
+        self.rivals().map(|(_, figures)| wait(figures)).min().expect("a workload has a rival")
     }
 }

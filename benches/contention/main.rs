@@ -102,12 +102,7 @@ fn interleave(workload: &Workload, smoke: bool) -> Results<'_> {
     let mut played = vec![Vec::new(); count];
     for first in 0..rounds {
         for index in (first..first + count).map(|index| index % count) {
-            played[index].push(round::play(
-                workload,
-                workload.contenders[index],
-                &stage,
-                window,
-            ));
+            played[index].push(round::play(workload, workload.contenders[index], &stage, window));
         }
     }
     Results {

@@ -16,13 +16,7 @@ pub fn markdown(measured: &[Results]) -> String {
     let mut lines = vec!["## Targets\n".to_owned()];
     lines.extend(header(&["Workload", "Target", "Measured", "Verdict"]));
     for results in measured {
-        lines.extend(
-            results
-                .workload
-                .targets
-                .iter()
-                .map(|&target| verdict(results, target)),
-        );
+        lines.extend(results.workload.targets.iter().map(|&target| verdict(results, target)));
     }
     lines.push(format!("\n## Figures\n\n{LEGEND}"));
     lines.extend(measured.iter().flat_map(table));
@@ -34,11 +28,7 @@ fn verdict(results: &Results, target: Target) -> String {
     let (goal, measured, met) = match target {
         Target::Throughput(least) => {
             let (ratio, rival) = (results.speed_up(ours), results.fastest_rival().0);
-            (
-                format!("throughput {least}×"),
-                format!("{} ({rival})", times(ratio)),
-                ratio >= least,
-            )
+            (format!("throughput {least}×"), format!("{} ({rival})", times(ratio)), ratio >= least)
         }
         Target::WorstWait(least) => {
             let (ratio, text) = shorter(results, ours, |figures| figures.worst);
@@ -48,11 +38,9 @@ fn verdict(results: &Results, target: Target) -> String {
             let (ratio, text) = shorter(results, ours, |figures| figures.worst_exclusive);
             ("writers' worst wait shorter".to_owned(), text, ratio > 1.0)
         }
-        Target::Evenness(least) => (
-            format!("evenness {least}"),
-            format!("{:.3}", ours.evenness),
-            ours.evenness >= least,
-        ),
+        Target::Evenness(least) => {
+            (format!("evenness {least}"), format!("{:.3}", ours.evenness), ours.evenness >= least)
+        }
         Target::ShareOfLimit(least) => {
             let share = ours.throughput * results.round_trip.as_secs_f64();
             let goal = format!("{:.0} % of one grant per round trip", least * 100.0);
@@ -60,19 +48,10 @@ fn verdict(results: &Results, target: Target) -> String {
         }
         Target::TwoRoundTrips => {
             let trips = ours.requests_per_cycle;
-            (
-                "exactly 2 round trips".to_owned(),
-                format!("{trips:.3}"),
-                trips == 2.0,
-            )
+            ("exactly 2 round trips".to_owned(), format!("{trips:.3}"), trips == 2.0)
         }
     };
-    row(&[
-        results.workload.title,
-        &goal,
-        &measured,
-        if met { "met" } else { "**missed**" },
-    ])
+    row(&[results.workload.title, &goal, &measured, if met { "met" } else { "**missed**" }])
 }
 
 /// How many times shorter a wait is than the best rival's.
@@ -92,13 +71,7 @@ fn table(results: &Results) -> Vec<String> {
     let workload = results.workload;
     let mixed = workload.reads.is_some_and(|share| share.fract() > 0.0);
     let mut columns = vec!["Lock", "Cycles/s", "Range", "Ratio", "p50 wait", "p99 wait"];
-    columns.extend([
-        "Worst wait",
-        "Shorter by",
-        "Evenness",
-        "Round trips",
-        "Server CPU",
-    ]);
+    columns.extend(["Worst wait", "Shorter by", "Evenness", "Round trips", "Server CPU"]);
     columns.extend(mixed.then_some("Writers' worst wait"));
     let mut lines = vec![format!(
         "\n### {}\n\n`{}`; a PING takes {}.\n",
@@ -139,11 +112,7 @@ fn row(cells: &[impl std::borrow::Borrow<str>]) -> String {
 }
 
 fn wait(wait: Wait) -> String {
-    format!(
-        "{}{}",
-        if wait.cut_short { "≥ " } else { "" },
-        time(wait.time)
-    )
+    format!("{}{}", if wait.cut_short { "≥ " } else { "" }, time(wait.time))
 }
 
 fn time(time: Duration) -> String {

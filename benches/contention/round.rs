@@ -61,16 +61,8 @@ pub fn play(workload: &Workload, contender: Contender, stage: &Stage, window: Du
         let cpu_before = cpu();
         let tasks = run_tasks(workload, &clients, window).await?;
         let server_cpu = cpu() - cpu_before;
-        let requests = servers
-            .iter()
-            .map(|server| requests(server, contender, workload))
-            .sum();
-        Ok(Round {
-            window,
-            tasks,
-            requests,
-            server_cpu,
-        })
+        let requests = servers.iter().map(|server| requests(server, contender, workload)).sum();
+        Ok(Round { window, tasks, requests, server_cpu })
     });
     round.unwrap_or_else(|error| panic!("{contender} failed in {}: {error}", workload.name))
 }
@@ -97,12 +89,7 @@ async fn run_tasks(
         window,
     });
     let tasks: Vec<_> = (0..clients.len() * workload.tasks_per_client)
-        .map(|task| {
-            tokio::spawn(
-                race.clone()
-                    .run(clients[task % clients.len()].clone(), task),
-            )
-        })
+        .map(|task| tokio::spawn(race.clone().run(clients[task % clients.len()].clone(), task)))
         .collect();
     let mut tallies = Vec::new();
     for task in tasks {
@@ -148,11 +135,7 @@ impl Race {
                 () = &mut whistle => None,
             };
             let exclusive = access != Access::Read;
-            tally.waits.push(Wait {
-                time: now.elapsed(),
-                cut_short: guard.is_none(),
-                exclusive,
-            });
+            tally.waits.push(Wait { time: now.elapsed(), cut_short: guard.is_none(), exclusive });
             let Some(guard) = guard else { break };
             self.occupy(slot, exclusive).await;
             guard.unlock().await?;
@@ -178,11 +161,7 @@ impl Race {
     }
 
     async fn occupy(&self, slot: usize, exclusive: bool) {
-        let (weight, room) = if exclusive {
-            (EXCLUSIVE, 1)
-        } else {
-            (1, EXCLUSIVE)
-        };
+        let (weight, room) = if exclusive { (EXCLUSIVE, 1) } else { (1, EXCLUSIVE) };
         let inside = self.occupancy[slot].fetch_add(weight, SeqCst);
         assert!(inside < room, "conflicting holders are inside one lock");
         match self.workload.hold {

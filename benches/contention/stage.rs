@@ -28,9 +28,7 @@ impl Servers {
         match topology {
             Topology::Single if slow_link => {
                 let server = Server::builder().proxied().start();
-                server
-                    .proxy()
-                    .delay(Direction::Both, Duration::from_micros(450));
+                server.proxy().delay(Direction::Both, Duration::from_micros(450));
                 Self::Single(Box::new(server))
             }
             Topology::Single => Self::Single(Box::new(Server::start())),
@@ -60,14 +58,8 @@ pub struct Stage(HashMap<Topology, Servers>);
 impl Stage {
     pub fn set_up(workload: &Workload) -> Self {
         let mut servers = HashMap::new();
-        for topology in workload
-            .contenders
-            .iter()
-            .map(|contender| contender.topology())
-        {
-            servers
-                .entry(topology)
-                .or_insert_with(|| Servers::start(topology, workload.slow_link));
+        for topology in workload.contenders.iter().map(|contender| contender.topology()) {
+            servers.entry(topology).or_insert_with(|| Servers::start(topology, workload.slow_link));
         }
         Self(servers)
     }

@@ -51,23 +51,12 @@ pub enum Target {
 
 /// For workloads with no contention, where the retry delay plays no part.
 fn unopposed() -> Vec<Contender> {
-    vec![
-        Redlatch(Single),
-        Plain(1),
-        Rslock(Single, None),
-        Distkit(None),
-        DistkitEager,
-    ]
+    vec![Redlatch(Single), Plain(1), Rslock(Single, None), Distkit(None), DistkitEager]
 }
 
 /// Long delays suit a peer's throughput and short ones its waits, so each runs with both.
 fn contended(ours: &[Contender]) -> Vec<Contender> {
-    let others = [
-        Plain(1),
-        Plain(50),
-        Rslock(Single, None),
-        Rslock(Single, Some(2)),
-    ];
+    let others = [Plain(1), Plain(50), Rslock(Single, None), Rslock(Single, Some(2))];
     [ours, &others, &DISTKIT].concat()
 }
 
@@ -111,10 +100,7 @@ fn mutexes(alone: &Workload, crowd: &Workload) -> Vec<Workload> {
             targets: vec![TwoRoundTrips, Throughput(0.95)],
             ..alone.clone()
         },
-        Workload {
-            targets: vec![Throughput(0.85)],
-            ..alone.clone()
-        },
+        Workload { targets: vec![Throughput(0.85)], ..alone.clone() },
         Workload {
             name: "fresh-names",
             title: "256 tasks, a fresh name each cycle, loopback",
@@ -130,12 +116,7 @@ fn mutexes(alone: &Workload, crowd: &Workload) -> Vec<Workload> {
             tasks_per_client: 1,
             slow_link: true,
             contenders: contended(&[Redlatch(Single)]),
-            targets: vec![
-                Throughput(1.1),
-                ShareOfLimit(0.85),
-                WorstWait(3.0),
-                Evenness(0.99),
-            ],
+            targets: vec![Throughput(1.1), ShareOfLimit(0.85), WorstWait(3.0), Evenness(0.99)],
             ..crowd.clone()
         },
         Workload {

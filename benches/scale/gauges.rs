@@ -26,20 +26,12 @@ pub enum Limit {
 }
 
 pub fn reading(label: &'static str, value: f64, limit: Limit) -> Reading {
-    Reading {
-        label,
-        value,
-        limit,
-    }
+    Reading { label, value, limit }
 }
 
 impl fmt::Display for Reading {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = if self.value.fract() == 0.0 || self.value.abs() >= 100.0 {
-            0
-        } else {
-            2
-        };
+        let decimals = if self.value.fract() == 0.0 || self.value.abs() >= 100.0 { 0 } else { 2 };
         write!(f, "{:.decimals$}", self.value)
     }
 }
@@ -68,12 +60,7 @@ impl Gauges {
             micros: 0.0,
             heap: HEAP.allocated() as f64,
             script_calls: server.script_calls() as f64,
-            commands: server
-                .command_counts()
-                .iter()
-                .filter(is_work)
-                .map(|(_, &n)| n as f64)
-                .sum(),
+            commands: server.command_counts().iter().filter(is_work).map(|(_, &n)| n as f64).sum(),
             server_micros: micros(server.cpu()),
             server_memory: field("memory", "used_memory"),
             keys: server.cmd(&["DBSIZE"]),
@@ -102,25 +89,15 @@ impl Gauges {
     pub fn per_client(&self, clients: usize) -> [Reading; 2] {
         let clients = clients as f64;
         [
-            reading(
-                "Threads per client",
-                self.threads / clients,
-                Limit::Constant,
-            ),
-            reading(
-                "Connections per client",
-                self.connections / clients,
-                Limit::Constant,
-            ),
+            reading("Threads per client", self.threads / clients, Limit::Constant),
+            reading("Connections per client", self.connections / clients, Limit::Constant),
         ]
     }
 }
 
 /// Leaves out the commands that reading the gauges sends.
 fn is_work((command, _): &(&String, &u64)) -> bool {
-    !["info", "dbsize", "client"]
-        .iter()
-        .any(|own| command.starts_with(own))
+    !["info", "dbsize", "client"].iter().any(|own| command.starts_with(own))
 }
 
 fn micros(time: Duration) -> f64 {

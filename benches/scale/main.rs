@@ -33,31 +33,20 @@ fn main() -> Result<()> {
 
     // A thousand clients need more files than the usual soft limit, here and in the server.
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum.or(Some(10_240)),
-            maximum,
-        },
-    )?;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum })?;
 
     let mut report = String::new();
     for (scenario, name, title, full_size) in scenarios::ALL {
         if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
             let sizes = [full_size / shrink / 10, full_size / shrink];
-            let readings = [
-                measure(scenario, sizes[0], lease)?,
-                measure(scenario, sizes[1], lease)?,
-            ];
+            let readings =
+                [measure(scenario, sizes[0], lease)?, measure(scenario, sizes[1], lease)?];
             let table = table(title, sizes, &readings);
             print!("{table}");
             report += &table;
         }
     }
-    Ok(fs::write(
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale.md"),
-        report,
-    )?)
+    Ok(fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale.md"), report)?)
 }
 
 fn measure(scenario: Scenario, size: usize, lease: Duration) -> Result<Vec<Reading>> {
@@ -74,16 +63,12 @@ fn table(title: &str, [tenth, full]: [usize; 2], readings: &[Vec<Reading>; 2]) -
             Limit::None => (String::new(), None),
             Limit::AtMost(most) => (format!("at most {most}"), Some(worst <= most)),
             Limit::Constant => ("the same".to_owned(), Some(large.value == small.value)),
-            Limit::Flat => (
-                "at most 1.5× the tenth's".to_owned(),
-                Some(large.value <= 1.5 * small.value),
-            ),
+            Limit::Flat => {
+                ("at most 1.5× the tenth's".to_owned(), Some(large.value <= 1.5 * small.value))
+            }
         };
         let verdict = met.map_or("", |met| if met { "met" } else { "**missed**" });
-        table += &format!(
-            "| {} | {small} | {large} | {target} | {verdict} |\n",
-            large.label
-        );
+        table += &format!("| {} | {small} | {large} | {target} | {verdict} |\n", large.label);
     }
     table + "\n"
 }

@@ -28,30 +28,10 @@ pub enum Scenario {
 
 /// Each with its name, title and full size.
 pub const ALL: [(Scenario, &str, &str, usize); 4] = [
-    (
-        Scenario::HeldLocks,
-        "held-locks",
-        "Locks held by one client for three leases",
-        100_000,
-    ),
-    (
-        Scenario::WaitingTasks,
-        "waiting-tasks",
-        "Tasks waiting on one lock",
-        10_000,
-    ),
-    (
-        Scenario::WaitingClients,
-        "waiting-clients",
-        "Clients waiting on one lock",
-        1_000,
-    ),
-    (
-        Scenario::UsedNames,
-        "used-names",
-        "Names used once",
-        1_000_000,
-    ),
+    (Scenario::HeldLocks, "held-locks", "Locks held by one client for three leases", 100_000),
+    (Scenario::WaitingTasks, "waiting-tasks", "Tasks waiting on one lock", 10_000),
+    (Scenario::WaitingClients, "waiting-clients", "Clients waiting on one lock", 1_000),
+    (Scenario::UsedNames, "used-names", "Names used once", 1_000_000),
 ];
 
 impl Scenario {
@@ -75,52 +55,20 @@ async fn held_locks(server: &Server, size: usize, lease: Duration) -> Result<Vec
     let resting = Gauges::read(server);
     sleep(3 * lease).await;
     let (renewals, holding) = (resting.growth(server), empty.growth(server));
-    let lost = guards
-        .iter()
-        .flatten()
-        .filter(|guard| !guard.is_held())
-        .count();
-    let on_server = server
-        .keys()
-        .iter()
-        .filter(|key| key.starts_with("lock:name-"))
-        .count();
+    let lost = guards.iter().flatten().filter(|guard| !guard.is_held()).count();
+    let on_server = server.keys().iter().filter(|key| key.starts_with("lock:name-")).count();
     client.shutdown().await?;
 
     // A lease is renewed three times in its length.
     let (locks, renewed) = (size as f64, 9.0 * size as f64);
     let calls = 100.0 * renewals.script_calls / renewed;
     let mut readings = vec![
-        reading(
-            "Guards that lost their lock",
-            lost as f64,
-            Limit::AtMost(0.0),
-        ),
-        reading(
-            "Keys missing on the server",
-            locks - on_server as f64,
-            Limit::AtMost(0.0),
-        ),
-        reading(
-            "Client heap per lock, bytes",
-            holding.heap / locks,
-            Limit::AtMost(1000.0),
-        ),
-        reading(
-            "Server memory per lock, bytes",
-            holding.server_memory / locks,
-            Limit::None,
-        ),
-        reading(
-            "Calls per 100 locks and renewal round",
-            calls,
-            Limit::AtMost(1.0),
-        ),
-        reading(
-            "Server CPU per renewed lock, µs",
-            renewals.server_micros / renewed,
-            Limit::None,
-        ),
+        reading("Guards that lost their lock", lost as f64, Limit::AtMost(0.0)),
+        reading("Keys missing on the server", locks - on_server as f64, Limit::AtMost(0.0)),
+        reading("Client heap per lock, bytes", holding.heap / locks, Limit::AtMost(1000.0)),
+        reading("Server memory per lock, bytes", holding.server_memory / locks, Limit::None),
+        reading("Calls per 100 locks and renewal round", calls, Limit::AtMost(1.0)),
+        reading("Server CPU per renewed lock, µs", renewals.server_micros / renewed, Limit::None),
         reading("Time to take a lock, µs", taken.micros / locks, Limit::Flat),
     ];
     readings.extend(holding.per_client(1));
@@ -130,11 +78,7 @@ async fn held_locks(server: &Server, size: usize, lease: Duration) -> Result<Vec
 /// Queues tasks behind a holder, lets them idle, then lets each take the lock once.
 async fn waiters(server: &Server, clients: usize, tasks_per_client: usize) -> Result<Vec<Reading>> {
     let holder = Client::connect(server.url()).await?;
-    let guard = holder
-        .mutex("busy")
-        .with_fixed_lease(Duration::from_secs(600))
-        .lock()
-        .await?;
+    let guard = holder.mutex("busy").with_fixed_lease(Duration::from_secs(600)).lock().await?;
     sleep(REST / 10).await;
 
     let empty = Gauges::read(server);
@@ -149,10 +93,7 @@ async fn waiters(server: &Server, clients: usize, tasks_per_client: usize) -> Re
         handles.push(mutex);
     }
     eventually_async("every client is in the queue", async || {
-        holder
-            .inspect("busy")
-            .await
-            .is_ok_and(|lock| lock.waiters.len() == clients)
+        holder.inspect("busy").await.is_ok_and(|lock| lock.waiters.len() == clients)
     })
     .await;
     sleep(REST / 4).await;
@@ -171,36 +112,12 @@ async fn waiters(server: &Server, clients: usize, tasks_per_client: usize) -> Re
     let waiters = (clients * tasks_per_client) as f64;
     let idle_calls = idle.script_calls / clients as f64 / (idle.micros / 1e6);
     let mut readings = vec![
-        reading(
-            "Client heap per waiter, bytes",
-            waiting.heap / waiters,
-            Limit::Flat,
-        ),
-        reading(
-            "Calls a second per waiting client",
-            idle_calls,
-            Limit::AtMost(2.0),
-        ),
-        reading(
-            "Time per hand-over, µs",
-            drained.micros / waiters,
-            Limit::None,
-        ),
-        reading(
-            "Script calls per hand-over",
-            drained.script_calls / waiters,
-            Limit::Flat,
-        ),
-        reading(
-            "Server commands per hand-over",
-            drained.commands / waiters,
-            Limit::Flat,
-        ),
-        reading(
-            "Server CPU per hand-over, µs",
-            drained.server_micros / waiters,
-            Limit::Flat,
-        ),
+        reading("Client heap per waiter, bytes", waiting.heap / waiters, Limit::Flat),
+        reading("Calls a second per waiting client", idle_calls, Limit::AtMost(2.0)),
+        reading("Time per hand-over, µs", drained.micros / waiters, Limit::None),
+        reading("Script calls per hand-over", drained.script_calls / waiters, Limit::Flat),
+        reading("Server commands per hand-over", drained.commands / waiters, Limit::Flat),
+        reading("Server CPU per hand-over, µs", drained.server_micros / waiters, Limit::Flat),
     ];
     readings.extend(waiting.per_client(clients));
     Ok(readings)
@@ -226,11 +143,7 @@ async fn used_names(server: &Server, size: usize) -> Result<Vec<Reading>> {
     let mut readings = vec![
         reading("Time per name, µs", work.micros / size as f64, Limit::Flat),
         reading("Keys left behind", left.keys, Limit::AtMost(0.0)),
-        reading(
-            "Growth of the client's heap, kB",
-            left.heap / 1e3,
-            Limit::AtMost(256.0),
-        ),
+        reading("Growth of the client's heap, kB", left.heap / 1e3, Limit::AtMost(256.0)),
         reading(
             "Growth of the server's memory, kB",
             left.server_memory / 1e3,

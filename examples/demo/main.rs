@@ -56,12 +56,7 @@ fn trade(server: &Server, locking: Locking) -> Result<Outcome> {
         sold += shop.sold(product)?;
         balanced &= shop.left(product)? == 0 && shop.balances(product)?;
     }
-    Ok(Outcome {
-        sold,
-        balanced,
-        elapsed,
-        worst_wait,
-    })
+    Ok(Outcome { sold, balanced, elapsed, worst_wait })
 }
 
 fn main() -> Result<ExitCode> {
@@ -83,12 +78,7 @@ fn main() -> Result<ExitCode> {
 
     let mut exit_code = ExitCode::SUCCESS;
     for locking in Locking::ALL {
-        let Outcome {
-            sold,
-            balanced,
-            elapsed,
-            worst_wait,
-        } = trade(&server, locking)?;
+        let Outcome { sold, balanced, elapsed, worst_wait } = trade(&server, locking)?;
         println!(
             "{:<10} {sold:>7} {:>9} {:>8.0} {:>8} ms  {}",
             locking.name(),

@@ -76,9 +76,7 @@ pub fn run(role: &str) -> Result<()> {
     let [_, name, url] = &arguments[..] else {
         return Err("a worker takes two arguments".into());
     };
-    let locking = Locking::ALL
-        .into_iter()
-        .find(|locking| locking.name() == name);
+    let locking = Locking::ALL.into_iter().find(|locking| locking.name() == name);
     let locks = Locks::open(locking.ok_or("unknown locking")?, url)?;
     let mut shop = Shop::open(url)?;
     println!("ready");

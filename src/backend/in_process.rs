@@ -34,27 +34,17 @@ struct State {
 
 impl State {
     fn serve(&mut self, Request { key, op, .. }: &Request, now: Instant) -> Reply {
-        let unattended = self
-            .unattended
-            .get(key)
-            .filter(|(_, ends)| now < *ends)
-            .cloned();
-        let is_unattended = |claim: &Claim| {
-            unattended
-                .as_ref()
-                .is_some_and(|(holder, _)| holder == claim)
-        };
+        let unattended = self.unattended.get(key).filter(|(_, ends)| now < *ends).cloned();
+        let is_unattended =
+            |claim: &Claim| unattended.as_ref().is_some_and(|(holder, _)| holder == claim);
         match op {
             Op::Acquire { .. } | Op::Convert { .. } => match &unattended {
-                Some((_, ends)) => Reply::Busy(Busy {
-                    ask_in: Some(*ends - now),
-                    ..Busy::default()
-                }),
+                Some((_, ends)) => {
+                    Reply::Busy(Busy { ask_in: Some(*ends - now), ..Busy::default() })
+                }
                 None => {
                     // As on a server, so that fences keep rising when the program is restarted.
-                    let clock = UNIX_EPOCH
-                        .elapsed()
-                        .map_or(0, |since| since.as_micros() as u64);
+                    let clock = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
                     self.last_fence = clock.min(FENCE_LIMIT / 2).max(self.last_fence + 1);
                     Reply::Granted(self.last_fence)
                 }
@@ -66,18 +56,15 @@ impl State {
                 Reply::Done(true)
             }
             Op::Renew { .. } | Op::RaiseFence { .. } => Reply::Done(true),
-            Op::Transfer {
-                grant,
-                purpose: Transfer::Resume,
-                ..
-            } => Reply::Done(is_unattended(&grant.claim) && self.unattended.remove(key).is_some()),
+            Op::Transfer { grant, purpose: Transfer::Resume, .. } => {
+                Reply::Done(is_unattended(&grant.claim) && self.unattended.remove(key).is_some())
+            }
             Op::Transfer { to, lease, .. } => {
                 if self.unattended.len() >= self.sweep_at {
                     self.unattended.retain(|_, (_, ends)| now < *ends);
                     self.sweep_at = self.unattended.len() * 2;
                 }
-                self.unattended
-                    .insert(key.clone(), (to.clone(), now + *lease));
+                self.unattended.insert(key.clone(), (to.clone(), now + *lease));
                 Reply::Done(true)
             }
             Op::Inspect => Reply::Seen(Box::new(Snapshot {
@@ -106,10 +93,7 @@ impl Backend for InProcess {
     /// Never waits, so the engine can call it in place.
     async fn call(&self, requests: &[Request], _: Lane) -> Vec<Outcome> {
         let mut state = self.0.lock();
-        requests
-            .iter()
-            .map(|request| Ok(state.serve(request, Clock::Tokio.now())))
-            .collect()
+        requests.iter().map(|request| Ok(state.serve(request, Clock::Tokio.now()))).collect()
     }
 
     async fn scan(&self) -> Result<Vec<Key>> {

@@ -49,11 +49,7 @@ impl Default for ClientBuilder {
             response_timeout: Duration::from_secs(2),
             outage_limit: Duration::from_secs(15),
             min_replicas: 0,
-            label: format!(
-                "{}:{}",
-                gethostname::gethostname().display(),
-                std::process::id()
-            ),
+            label: format!("{}:{}", gethostname::gethostname().display(), std::process::id()),
             lazy: false,
             access: Access::default(),
             sentinel_access: Access::default(),
@@ -147,10 +143,7 @@ impl ClientBuilder {
         E: Display,
     {
         let failed = |error: E| {
-            Error::new(
-                ErrorKind::Refused,
-                format_args!("the credentials provider failed: {error}"),
-            )
+            Error::new(ErrorKind::Refused, format_args!("the credentials provider failed: {error}"))
         };
         self.access.provider = Some(Arc::new(move || {
             let credentials = provider();
@@ -185,11 +178,7 @@ impl ClientBuilder {
     pub(super) fn check(&self) -> Result<()> {
         self.names.check()?;
         self.terms.check()?;
-        check_count(
-            "the label's length in bytes",
-            self.label.len(),
-            limits::LABEL_BYTES,
-        )?;
+        check_count("the label's length in bytes", self.label.len(), limits::LABEL_BYTES)?;
         if self.label.contains(char::is_control) {
             return Err(Error::invalid("the label must have no control characters"));
         }

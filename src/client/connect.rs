@@ -31,11 +31,7 @@ impl ClientBuilder {
     /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server cannot be reached.
     pub async fn connect(self, url: impl AsRef<str>) -> Result<Client> {
         let endpoint = Endpoint::parse(url.as_ref(), &self.access)?;
-        self.start(
-            endpoint.address(),
-            Deployment::OnePrimary(Topology::Url(endpoint)),
-        )
-        .await
+        self.start(endpoint.address(), Deployment::OnePrimary(Topology::Url(endpoint))).await
     }
 
     /// Connects to a cluster through any of some of its nodes. Errors are as for [`connect`](Self::connect).
@@ -68,13 +64,8 @@ impl ClientBuilder {
         let (sentinels, mut primaries): (Vec<_>, Vec<_>) = split.unzip();
         let name = primary_name.as_ref().to_owned();
         let description = format!("primary {name:?} of sentinels {}", addresses(&sentinels));
-        let topology = Topology::Sentinel {
-            sentinels,
-            primary: primaries.swap_remove(0),
-            name,
-        };
-        self.start(description, Deployment::OnePrimary(topology))
-            .await
+        let topology = Topology::Sentinel { sentinels, primary: primaries.swap_remove(0), name };
+        self.start(description, Deployment::OnePrimary(topology)).await
     }
 
     /// Connects to independent servers, of which a majority must grant each lock (Redlock). Three
@@ -87,17 +78,12 @@ impl ClientBuilder {
     pub async fn connect_quorum(self, urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Client> {
         let voters = self.endpoints(urls)?;
         let mut seen = ahash::AHashSet::new();
-        if let Some(twice) = voters
-            .iter()
-            .find(|voter| !seen.insert(voter.address().to_lowercase()))
+        if let Some(twice) =
+            voters.iter().find(|voter| !seen.insert(voter.address().to_lowercase()))
         {
             return Err(Endpoint::listed_twice(&twice.address()));
         }
-        self.start(
-            format!("quorum {}", addresses(&voters)),
-            Deployment::Quorum(voters),
-        )
-        .await
+        self.start(format!("quorum {}", addresses(&voters)), Deployment::Quorum(voters)).await
     }
 
     /// A client with the whole API and no server, for tests and programs of one process. Its
@@ -106,15 +92,12 @@ impl ClientBuilder {
     /// It follows tokio's clock, paused or not, so a runtime that uses it needs time enabled. A
     /// bad option is reported by the first call that can fail.
     pub fn in_process(self) -> Client {
-        let rules = Rules {
-            in_process: true,
-            ..self.rules()
-        };
+        let rules = Rules { in_process: true, ..self.rules() };
         let description = "in process".to_owned();
-        let engine = Engine::new(
-            Context::new(rules, Tokens::new(&self.label), &description),
-            |_| Arc::new(InProcess::default()),
-        );
+        let engine =
+            Engine::new(Context::new(rules, Tokens::new(&self.label), &description), |_| {
+                Arc::new(InProcess::default())
+            });
         self.client(engine, rules, description, None)
     }
 
@@ -129,9 +112,8 @@ impl ClientBuilder {
         let (keeper, tokens) = (Keeper::start()?, Tokens::new(&self.label));
         let client_id = tokens.client_id().to_owned();
 
-        let engine = Engine::new(
-            Context::new(rules, tokens, &description),
-            |inbox| -> Arc<dyn Backend> {
+        let engine =
+            Engine::new(Context::new(rules, tokens, &description), |inbox| -> Arc<dyn Backend> {
                 let shared = Arc::new(Shared {
                     keeper: keeper.runtime().clone(),
                     inbox,
@@ -147,32 +129,20 @@ impl ClientBuilder {
                     Deployment::OnePrimary(topology) => Arc::new(Server::new(topology, &shared)),
                     Deployment::Quorum(voters) => Arc::new(Quorum::new(voters, &shared)),
                 }
-            },
-        );
+            });
         let (timers, backend) = (engine.clone(), engine.backend().clone());
-        keeper
-            .runtime()
-            .spawn(async move { match timers.keep_time().await {} });
+        keeper.runtime().spawn(async move { match timers.keep_time().await {} });
         keeper.runtime().spawn(engine.clone().carry_mail());
 
         let client = self.client(engine, rules, description, Some(keeper));
         if !self.lazy {
-            client
-                .scope
-                .session
-                .run(async move { backend.connect().await })
-                .await?;
+            client.scope.session.run(async move { backend.connect().await }).await?;
         }
         Ok(client)
     }
 
     fn rules(&self) -> Rules {
-        let Self {
-            turn,
-            response_timeout,
-            outage_limit,
-            ..
-        } = *self;
+        let Self { turn, response_timeout, outage_limit, .. } = *self;
         Rules {
             turn,
             response_timeout,
@@ -198,13 +168,7 @@ impl ClientBuilder {
             options: self.check(),
             keeper: keeper.into(),
         };
-        Client {
-            scope: Scope {
-                session: Arc::new(session),
-                terms: self.terms,
-                owner: None,
-            },
-        }
+        Client { scope: Scope { session: Arc::new(session), terms: self.terms, owner: None } }
     }
 
     /// Never empty.
@@ -213,18 +177,10 @@ impl ClientBuilder {
             .into_iter()
             .map(|url| Endpoint::parse(url.as_ref(), &self.access))
             .collect::<Result<Vec<_>>>()?;
-        if endpoints.is_empty() {
-            Err(Error::invalid("no URL was given"))
-        } else {
-            Ok(endpoints)
-        }
+        if endpoints.is_empty() { Err(Error::invalid("no URL was given")) } else { Ok(endpoints) }
     }
 }
 
 fn addresses(endpoints: &[Endpoint]) -> String {
-    endpoints
-        .iter()
-        .map(Endpoint::address)
-        .collect::<Vec<_>>()
-        .join(", ")
+    endpoints.iter().map(Endpoint::address).collect::<Vec<_>>().join(", ")
 }

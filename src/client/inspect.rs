@@ -98,30 +98,20 @@ impl Client {
             return Ok(Vec::new());
         }
         let reply = session
-            .request(
-                &key,
-                Op::ForceUnlock {
-                    version: seen.version.clone(),
-                },
-            )?
+            .request(&key, Op::ForceUnlock { version: seen.version.clone() })?
             .reply()
             .await?;
         if !matches!(reply, Reply::Done(true)) {
             return Ok(Vec::new());
         }
-        session
-            .engine
-            .apply(&key, |queue, cx| queue.evict(&seen, cx));
+        session.engine.apply(&key, |queue, cx| queue.evict(&seen, cx));
         Ok(holders(&seen))
     }
 
     /// Examines each primary for what makes locks slow or unsafe. In process there is none.
     pub async fn diagnose(&self) -> Result<Vec<ServerReport>> {
         let backend = self.scope.session.engine.backend().clone();
-        self.scope
-            .session
-            .run(async move { backend.diagnose().await })
-            .await
+        self.scope.session.run(async move { backend.diagnose().await }).await
     }
 
     async fn describe(&self, key: &Key) -> Result<LockInfo> {

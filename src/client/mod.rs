@@ -50,10 +50,7 @@ impl Client {
     /// The mutex of a name: 1 to 4,096 bytes that do not start with `~redlatch:`. With any other,
     /// its calls give [`Invalid`](crate::ErrorKind::Invalid).
     pub fn mutex(&self, name: impl AsRef<[u8]>) -> Mutex {
-        Mutex {
-            scope: self.scope.clone(),
-            key: self.scope.session.names.lock(name.as_ref()),
-        }
+        Mutex { scope: self.scope.clone(), key: self.scope.session.names.lock(name.as_ref()) }
     }
 
     /// The reader-writer lock of a name, whose write side is the [`mutex`](Self::mutex) of that name.
@@ -155,8 +152,6 @@ impl Client {
     }
 
     fn plan(&self, names: impl IntoIterator<Item: AsRef<[u8]>>) -> multi::Plan {
-        multi::Plan::new(&self.scope, names, |name| {
-            self.scope.session.names.lock(name)
-        })
+        multi::Plan::new(&self.scope, names, |name| self.scope.session.names.lock(name))
     }
 }

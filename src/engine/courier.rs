@@ -52,11 +52,7 @@ impl Mail {
         let is_direct = here.is_some_and(|here| self.direct == DirectLane::On(here.id()));
         for request in requests.drain(..) {
             let is_routine = request.distrust.is_none() && !matches!(request.op, Op::Renew { .. });
-            let lane = if is_direct && is_routine {
-                Lane::Direct
-            } else {
-                Lane::Keeper
-            } as usize;
+            let lane = if is_direct && is_routine { Lane::Direct } else { Lane::Keeper } as usize;
             posted.lanes[lane] |= self.outboxes[lane].is_empty();
             self.outboxes[lane].push(request);
         }
@@ -77,19 +73,10 @@ impl Mail {
 impl Posted {
     pub(super) fn ring(self, engine: &Arc<Engine>) {
         if let Some(runtime) = self.open_direct_on {
-            runtime.spawn(
-                Courier {
-                    engine: engine.clone(),
-                    lane: Lane::Direct,
-                }
-                .run(),
-            );
+            runtime.spawn(Courier { engine: engine.clone(), lane: Lane::Direct }.run());
         }
-        for (doorbell, _) in engine
-            .doorbells
-            .iter()
-            .zip(self.lanes)
-            .filter(|(_, has_mail)| *has_mail)
+        for (doorbell, _) in
+            engine.doorbells.iter().zip(self.lanes).filter(|(_, has_mail)| *has_mail)
         {
             doorbell.notify_one();
         }
@@ -99,12 +86,7 @@ impl Posted {
 impl Engine {
     /// Serves the keeper's lane for as long as it is polled.
     pub(crate) async fn carry_mail(self: Arc<Self>) {
-        Courier {
-            engine: self,
-            lane: Lane::Keeper,
-        }
-        .run()
-        .await;
+        Courier { engine: self, lane: Lane::Keeper }.run().await;
     }
 }
 
@@ -132,14 +114,7 @@ impl Courier {
                 (take(&mut state.mail.outboxes[lane as usize]), state.closed)
             };
             for requests in batches(requests, &*engine.backend) {
-                under_way.push(
-                    Batch {
-                        engine,
-                        requests,
-                        outcomes: Vec::new(),
-                    }
-                    .deliver(lane),
-                );
+                under_way.push(Batch { engine, requests, outcomes: Vec::new() }.deliver(lane));
             }
             if is_closed && lane == Lane::Direct {
                 return under_way.collect().await;

@@ -94,10 +94,7 @@ impl Engine {
     ) -> Result<Vec<T>> {
         self.update(|state| {
             state.check_open()?;
-            Ok(keys
-                .iter()
-                .map(|key| state.table.apply(key, &event))
-                .collect())
+            Ok(keys.iter().map(|key| state.table.apply(key, &event)).collect())
         })
     }
 
@@ -106,12 +103,7 @@ impl Engine {
     }
 
     pub(crate) fn keys(&self) -> Vec<Key> {
-        self.state
-            .lock()
-            .table
-            .queues()
-            .map(|(key, _)| key.clone())
-            .collect()
+        self.state.lock().table.queues().map(|(key, _)| key.clone()).collect()
     }
 
     /// Fires timers for as long as it is polled. Any number of these may run at once.
@@ -155,11 +147,7 @@ impl Engine {
 
     /// Ends a closed client's last waits and connections.
     pub(crate) fn stop(self: &Arc<Self>) {
-        self.update(|state| {
-            state
-                .table
-                .apply_to(Queue::owes_release, Queue::dismiss_callers)
-        });
+        self.update(|state| state.table.apply_to(Queue::owes_release, Queue::dismiss_callers));
         self.backend.disconnect();
     }
 
@@ -174,10 +162,8 @@ impl Engine {
         state.table.cx.now = state.table.cx.rules.clock().now();
         let result = change(&mut state);
         let posted = self.dispatch(&mut state);
-        let (wakes, replies) = (
-            take(&mut state.table.cx.effects.wakes),
-            take(&mut state.table.cx.effects.replies),
-        );
+        let (wakes, replies) =
+            (take(&mut state.table.cx.effects.wakes), take(&mut state.table.cx.effects.replies));
         let sooner = state
             .table
             .next_timer()
@@ -217,11 +203,7 @@ impl Engine {
 
 impl State {
     fn check_open(&self) -> Result<()> {
-        if self.closed {
-            Err(Error::closed())
-        } else {
-            Ok(())
-        }
+        if self.closed { Err(Error::closed()) } else { Ok(()) }
     }
 
     /// A request with no outcome was cut off on its way.
@@ -232,18 +214,13 @@ impl State {
             let outcome = outcomes
                 .next()
                 .unwrap_or_else(|| Err(Error::unavailable("its runtime was shut down").into()));
-            self.table.apply(&request.key, |queue, cx| {
-                queue.answered(request, outcome, cx)
-            });
+            self.table.apply(&request.key, |queue, cx| queue.answered(request, outcome, cx));
         }
     }
 }
 
 fn count_acquires(requests: &[Request]) -> usize {
-    requests
-        .iter()
-        .filter(|request| matches!(request.op, Op::Acquire { .. }))
-        .count()
+    requests.iter().filter(|request| matches!(request.op, Op::Acquire { .. })).count()
 }
 
 impl Inbox for Engine {

@@ -30,11 +30,7 @@ struct Timed {
 
 impl Table {
     pub(super) fn new(cx: Context) -> Self {
-        Self {
-            queues: AHashMap::new(),
-            timers: BTreeSet::new(),
-            cx,
-        }
+        Self { queues: AHashMap::new(), timers: BTreeSet::new(), cx }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -57,10 +53,9 @@ impl Table {
     ) -> T {
         let mut entry = match self.queues.entry(key.clone()) {
             Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry(Timed {
-                queue: Box::new(Queue::new(key.clone())),
-                timer: None,
-            }),
+            Entry::Vacant(entry) => {
+                entry.insert_entry(Timed { queue: Box::new(Queue::new(key.clone())), timer: None })
+            }
         };
         let Timed { queue, timer } = entry.get_mut();
         let result = event(queue, &mut self.cx);
@@ -72,8 +67,7 @@ impl Table {
             if let Some(old) = std::mem::replace(timer, deadline) {
                 self.timers.remove(&(old, key.clone()));
             }
-            self.timers
-                .extend(deadline.map(|deadline| (deadline, key.clone())));
+            self.timers.extend(deadline.map(|deadline| (deadline, key.clone())));
         }
         if is_idle {
             entry.remove();
@@ -90,11 +84,8 @@ impl Table {
         chosen: impl Fn(&Queue) -> bool,
         event: impl Fn(&mut Queue, &mut Context),
     ) {
-        let keys: Vec<_> = self
-            .queues()
-            .filter(|(_, queue)| chosen(queue))
-            .map(|(key, _)| key.clone())
-            .collect();
+        let keys: Vec<_> =
+            self.queues().filter(|(_, queue)| chosen(queue)).map(|(key, _)| key.clone()).collect();
         for key in keys {
             self.apply(&key, &event);
         }

@@ -40,17 +40,12 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub(crate) fn renewed(lease: Duration) -> Self {
-        Self {
-            lease,
-            renewed: true,
-            max_hold: None,
-        }
+        Self { lease, renewed: true, max_hold: None }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         check_lease("a lease", self.lease)?;
-        self.max_hold
-            .map_or(Ok(()), |cap| check_lease("a maximum hold", cap))
+        self.max_hold.map_or(Ok(()), |cap| check_lease("a maximum hold", cap))
     }
 
     /// The lease that a grant starts with.
@@ -60,11 +55,7 @@ impl Terms {
 
     /// How long a hold may be kept, or `None` for as long as its guard lives.
     pub(crate) fn span(&self) -> Option<Duration> {
-        if self.renewed {
-            self.max_hold
-        } else {
-            Some(self.first_lease())
-        }
+        if self.renewed { self.max_hold } else { Some(self.first_lease()) }
     }
 }
 
@@ -122,9 +113,7 @@ impl Lease {
     /// Makes a renewed lease keep itself, for a client with no server.
     pub(crate) fn roll(&mut self, now: Instant) {
         if let Upkeep::RenewAt(_) = self.upkeep {
-            let span = self
-                .end
-                .map_or(FOREVER, |end| end.saturating_duration_since(now));
+            let span = self.end.map_or(FOREVER, |end| end.saturating_duration_since(now));
             self.deadline = self.deadline.max(now + usable(span));
             self.upkeep = Upkeep::Rolling(self.length);
         }
@@ -139,30 +128,18 @@ impl Lease {
     }
 
     pub(crate) fn validity(&self) -> Validity {
-        let horizon = if let Upkeep::Rolling(ahead) = self.upkeep {
-            usable(ahead)
-        } else {
-            FOREVER
-        };
-        Validity {
-            deadline: self.deadline,
-            horizon,
-        }
+        let horizon =
+            if let Upkeep::Rolling(ahead) = self.upkeep { usable(ahead) } else { FOREVER };
+        Validity { deadline: self.deadline, horizon }
     }
 
     pub(crate) fn renew_at(&self) -> Option<Instant> {
-        if let Upkeep::RenewAt(at) = self.upkeep {
-            Some(at)
-        } else {
-            None
-        }
+        if let Upkeep::RenewAt(at) = self.upkeep { Some(at) } else { None }
     }
 
     /// The lease that a renewal would ask for now.
     pub(crate) fn next_length(&self, now: Instant) -> Duration {
-        let left = self
-            .end
-            .map_or(self.length, |end| end.saturating_duration_since(now));
+        let left = self.end.map_or(self.length, |end| end.saturating_duration_since(now));
         left.clamp(Duration::from_millis(1), self.length)
     }
 
@@ -181,25 +158,15 @@ impl Lease {
     /// Plans the renewal after the one that was sent at `sent` and asked for `length`.
     pub(crate) fn plan_renewal(&mut self, sent: Instant, length: Duration) {
         // Once the end is reached, renewals only look whether the key is still there.
-        let period = if is_due(self.end, sent + length) {
-            self.length
-        } else {
-            length
-        };
+        let period = if is_due(self.end, sent + length) { self.length } else { length };
         let due = align(sent + period / 3, period / 24);
-        self.upkeep = if self.end.is_none_or(|end| due < end) {
-            Upkeep::RenewAt(due)
-        } else {
-            Upkeep::None
-        };
+        self.upkeep =
+            if self.end.is_none_or(|end| due < end) { Upkeep::RenewAt(due) } else { Upkeep::None };
     }
 
     /// Makes the lease good for a nested acquisition on `terms` as well.
     pub(crate) fn cover(&mut self, terms: &Terms, now: Instant) {
-        let end = self
-            .end
-            .zip(terms.span())
-            .map(|(end, span)| end.max(now + span));
+        let end = self.end.zip(terms.span()).map(|(end, span)| end.max(now + span));
         let length = self.length.max(terms.first_lease());
         if (end, length) == (self.end, self.length) {
             return;
@@ -246,10 +213,7 @@ mod tests {
     #[test]
     fn renewals_stop_at_the_cap() {
         let start = Instant::now();
-        let terms = Terms {
-            max_hold: Some(10 * SECOND),
-            ..Terms::renewed(3 * SECOND)
-        };
+        let terms = Terms { max_hold: Some(10 * SECOND), ..Terms::renewed(3 * SECOND) };
         let mut lease = Lease::granted(&terms, start);
         while let Some(now) = lease.renew_at() {
             let length = lease.next_length(now);

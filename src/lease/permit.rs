@@ -43,12 +43,7 @@ enum State {
 
 impl Permit {
     pub(crate) fn new(rank: u64, clock: Clock) -> Self {
-        Self {
-            rank,
-            clock,
-            state: Mutex::new(State::Waiting),
-            changed: Notify::new(),
-        }
+        Self { rank, clock, state: Mutex::new(State::Waiting), changed: Notify::new() }
     }
 
     pub(crate) fn deny(&self, error: Option<Error>) {
@@ -74,10 +69,7 @@ impl Permit {
     pub(crate) fn end(&self, now: Instant) {
         let mut state = self.state.lock();
         if let State::Held { fence, validity } = *state {
-            *state = State::Ended {
-                fence,
-                at: validity.deadline.min(now),
-            };
+            *state = State::Ended { fence, at: validity.deadline.min(now) };
         }
     }
 

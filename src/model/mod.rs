@@ -42,12 +42,9 @@ impl Lock {
     fn serve(&mut self, request: &Request, now: Instant) -> Reply {
         self.expire(|_, expiry| expiry < now);
         match &request.op {
-            Op::Acquire {
-                claim,
-                mode,
-                lease,
-                wait,
-            } => self.acquire(request, claim, *mode, *lease, *wait, now),
+            Op::Acquire { claim, mode, lease, wait } => {
+                self.acquire(request, claim, *mode, *lease, *wait, now)
+            }
             Op::Release { claim } => {
                 let (held, was_marked) = (self.holds(claim), self.marked);
                 self.expire(|holder, _| holder == claim);
@@ -73,28 +70,14 @@ impl Lock {
                 Some((mode, fence)) if mode == *to => Reply::Granted(fence),
                 _ => Reply::Done(false),
             },
-            Op::Transfer {
-                grant,
-                to,
-                lease,
-                purpose,
-            } => {
-                let grant = Grant {
-                    mode: Mode::Write,
-                    ..grant.clone()
-                };
+            Op::Transfer { grant, to, lease, purpose } => {
+                let grant = Grant { mode: Mode::Write, ..grant.clone() };
                 if self.stands(&grant) {
-                    let expiry = if *purpose == Transfer::Park {
-                        now + *lease
-                    } else {
-                        self.holders[0].1
-                    };
+                    let expiry =
+                        if *purpose == Transfer::Park { now + *lease } else { self.holders[0].1 };
                     self.holders[0] = (to.clone(), expiry);
                 }
-                let is_moved = self.stands(&Grant {
-                    claim: to.clone(),
-                    ..grant
-                });
+                let is_moved = self.stands(&Grant { claim: to.clone(), ..grant });
                 Reply::Done(
                     is_moved && (*purpose == Transfer::Park || self.prolong(to, now + *lease)),
                 )
@@ -117,11 +100,7 @@ impl Lock {
         wait: Wait,
         now: Instant,
     ) -> Reply {
-        let mut place = if let Wait::Again { place } = wait {
-            place
-        } else {
-            0
-        };
+        let mut place = if let Wait::Again { place } = wait { place } else { 0 };
         if !self.holds(claim) {
             if wait == Wait::No && self.marked && self.has_room(mode) {
                 self.hand_over(None, now);
@@ -129,10 +108,7 @@ impl Lock {
             if place == 0 && self.has_room(mode) && !self.marked {
                 self.grant(claim, mode, now + lease);
             } else if wait != Wait::No {
-                let old = self
-                    .line
-                    .extract_if(.., |entry| entry.claim == *claim)
-                    .last();
+                let old = self.line.extract_if(.., |entry| entry.claim == *claim).last();
                 if place == 0 {
                     place = old.map_or_else(|| self.next(), |old| old.place);
                 }
@@ -156,11 +132,7 @@ impl Lock {
                     .iter()
                     .map(|(_, expiry)| *expiry - now + Duration::from_millis(1))
                     .min();
-                Reply::Busy(Busy {
-                    ask_in: first_expiry,
-                    place,
-                    ..Busy::default()
-                })
+                Reply::Busy(Busy { ask_in: first_expiry, place, ..Busy::default() })
             }
         }
     }
@@ -168,27 +140,12 @@ impl Lock {
     fn hand_over(&mut self, caller: Option<&Claim>, now: Instant) {
         while self.has_room(Mode::Read) {
             let is_live = |entry: &Entry| now - entry.refreshed <= LAPSE;
-            let lapsed = self
-                .line
-                .iter()
-                .position(is_live)
-                .unwrap_or(self.line.len());
+            let lapsed = self.line.iter().position(is_live).unwrap_or(self.line.len());
             self.line.drain(..lapsed);
-            if !self
-                .line
-                .first()
-                .is_some_and(|first| self.has_room(first.mode))
-            {
+            if !self.line.first().is_some_and(|first| self.has_room(first.mode)) {
                 break;
             }
-            let Entry {
-                request,
-                claim,
-                mode,
-                lease,
-                refreshed,
-                ..
-            } = self.line.remove(0);
+            let Entry { request, claim, mode, lease, refreshed, .. } = self.line.remove(0);
             let fence = self.grant(&claim, mode, (now + lease).min(refreshed + RESERVATION));
             if caller != Some(&claim) {
                 self.notices.push(Notice {
@@ -212,8 +169,7 @@ impl Lock {
     }
 
     fn expire(&mut self, is_over: impl Fn(&Claim, Instant) -> bool) {
-        self.holders
-            .retain(|(claim, expiry)| !is_over(claim, *expiry));
+        self.holders.retain(|(claim, expiry)| !is_over(claim, *expiry));
         if self.holders.is_empty() {
             (self.hold, self.marked) = (None, false);
         }
@@ -221,9 +177,7 @@ impl Lock {
 
     fn prolong(&mut self, claim: &Claim, until: Instant) -> bool {
         let holder = self.holders.iter_mut().find(|(holder, _)| holder == claim);
-        holder
-            .map(|(_, expiry)| *expiry = until.max(*expiry))
-            .is_some()
+        holder.map(|(_, expiry)| *expiry = until.max(*expiry)).is_some()
     }
 
     fn holds(&self, claim: &Claim) -> bool {

@@ -132,32 +132,16 @@ impl World {
             "a timer is in the past: {queue:#?}"
         );
         let effects = std::mem::take(&mut cx.effects);
-        self.network.extend(
-            effects
-                .requests
-                .into_iter()
-                .map(|request| (client, Packet::Request(request))),
-        );
-        effects
-            .replies
-            .into_iter()
-            .for_each(|(caller, reply)| drop(caller.send(reply)));
+        self.network
+            .extend(effects.requests.into_iter().map(|request| (client, Packet::Request(request))));
+        effects.replies.into_iter().for_each(|(caller, reply)| drop(caller.send(reply)));
         result
     }
 
     fn step(&mut self, step: Step) {
         match step {
-            Step::Enter {
-                client,
-                mode,
-                owner,
-                patience,
-                renewed,
-            } => {
-                let terms = Terms {
-                    renewed,
-                    ..Terms::renewed(LEASE)
-                };
+            Step::Enter { client, mode, owner, patience, renewed } => {
+                let terms = Terms { renewed, ..Terms::renewed(LEASE) };
                 let want = Want {
                     mode,
                     terms,
@@ -179,11 +163,7 @@ impl World {
             }
             Step::Resume { client, ticket } if !self.tickets.is_empty() => {
                 let (grant, fence) = ticket.get(&self.tickets).clone();
-                let want = Want {
-                    mode: Mode::Write,
-                    terms: Terms::renewed(LEASE),
-                    owner: None,
-                };
+                let want = Want { mode: Mode::Write, terms: Terms::renewed(LEASE), owner: None };
                 let permit = self.apply(client, |queue, cx| queue.resume(grant, fence, want, cx));
                 self.tasks.push(Task {
                     client,
@@ -206,50 +186,30 @@ impl World {
     }
 
     fn call(&mut self, index: usize, call: Call) {
-        let Task {
-            client,
-            mode,
-            fence,
-            ..
-        } = self.tasks[index];
+        let Task { client, mode, fence, .. } = self.tasks[index];
         let (permit, (caller, reply)) = (self.tasks[index].permit.clone(), oneshot::channel());
         let is_guard = fence.is_some() && self.tasks[index].upgrade.is_none();
         let keeps_guard = match (call, mode) {
-            (Call::Extend, _) if is_guard => self
-                .apply(client, |queue, cx| {
-                    queue.extend(&permit, LEASE * 2, caller, cx)
-                })
-                .is_ok(),
+            (Call::Extend, _) if is_guard => {
+                self.apply(client, |queue, cx| queue.extend(&permit, LEASE * 2, caller, cx)).is_ok()
+            }
             (Call::Convert, Mode::Write) if is_guard => {
                 self.tasks[index].mode = Mode::Read;
-                self.apply(client, |queue, cx| queue.downgrade(&permit, caller, cx))
-                    .is_ok()
+                self.apply(client, |queue, cx| queue.downgrade(&permit, caller, cx)).is_ok()
             }
             (Call::Convert, Mode::Read) if is_guard => {
                 self.tasks[index].upgrade = Some(reply);
-                self.apply(client, |queue, cx| queue.upgrade(&permit, caller, cx))
-                    .is_ok()
+                self.apply(client, |queue, cx| queue.upgrade(&permit, caller, cx)).is_ok()
             }
             (Call::Detach, Mode::Write) if is_guard => {
-                let claim = self
-                    .apply(client, |queue, cx| queue.detach(&permit, caller, cx))
-                    .ok();
+                let claim = self.apply(client, |queue, cx| queue.detach(&permit, caller, cx)).ok();
                 self.tickets.extend(claim.zip(fence).map(|(claim, fence)| {
-                    (
-                        Grant {
-                            claim,
-                            fence: server_fence(fence),
-                            mode,
-                        },
-                        fence,
-                    )
+                    (Grant { claim, fence: server_fence(fence), mode }, fence)
                 }));
                 false
             }
             (Call::LeaveAfter, Mode::Write) if is_guard => {
-                self.apply(client, |queue, cx| {
-                    queue.leave_after(&permit, LEASE / 2, caller, cx)
-                });
+                self.apply(client, |queue, cx| queue.leave_after(&permit, LEASE / 2, caller, cx));
                 false
             }
             _ => false,
@@ -264,10 +224,7 @@ impl World {
         let (client, packet) = self.network.remove(index);
         match (packet, fate) {
             (Packet::Request(request) | Packet::Answer(request, _), Fate::Lost) => {
-                self.network.push((
-                    client,
-                    Packet::Answer(request, Err(Error::silence().into())),
-                ));
+                self.network.push((client, Packet::Answer(request, Err(Error::silence().into()))));
             }
             (_, Fate::Lost) => {}
             (Packet::Request(request), _) => {
@@ -276,8 +233,7 @@ impl World {
                         .then(|| (client, Packet::Echo(request.clone()))),
                 );
                 let reply = self.server.serve(&request, self.now);
-                self.network
-                    .push((client, Packet::Answer(request, Ok(reply))));
+                self.network.push((client, Packet::Answer(request, Ok(reply))));
             }
             (Packet::Echo(request), _) => drop(self.server.serve(&request, self.now)),
             (Packet::Answer(request, outcome), _) => {
@@ -291,14 +247,9 @@ impl World {
                 self.apply(client, |queue, cx| queue.noticed(&notice, cx));
             }
         }
-        let addressed = |notice: Notice| {
-            (
-                notice.claim.label().parse().unwrap(),
-                Packet::Notice(notice),
-            )
-        };
-        self.network
-            .extend(self.server.notices.drain(..).map(addressed));
+        let addressed =
+            |notice: Notice| (notice.claim.label().parse().unwrap(), Packet::Notice(notice));
+        self.network.extend(self.server.notices.drain(..).map(addressed));
         self.check();
     }
 
@@ -316,11 +267,8 @@ impl World {
     fn sleep(&mut self, time: Duration, frozen: Option<usize>) {
         let end = self.now + time;
         for _ in 0..10_000 {
-            let awake = self
-                .clients
-                .iter()
-                .enumerate()
-                .filter(|(client, _)| Some(*client) != frozen);
+            let awake =
+                self.clients.iter().enumerate().filter(|(client, _)| Some(*client) != frozen);
             let timers = awake
                 .filter_map(|(client, (queue, cx, _))| Some((queue.next_deadline(cx)?, client)));
             let Some((due, client)) = timers.min().filter(|(due, _)| *due <= end) else {
@@ -344,11 +292,7 @@ impl World {
         for index in 0..self.tasks.len() {
             self.check_news(index);
         }
-        let holders: Vec<_> = self
-            .tasks
-            .iter()
-            .filter(|task| self.is_held(task))
-            .collect();
+        let holders: Vec<_> = self.tasks.iter().filter(|task| self.is_held(task)).collect();
         for (nth, one) in holders.iter().enumerate() {
             for other in &holders[..nth] {
                 assert!(
@@ -371,10 +315,7 @@ impl World {
     /// Checks the fence and the order of a grant or an upgrade that has just happened.
     fn check_news(&mut self, index: usize) {
         let task = &mut self.tasks[index];
-        let upgrade = task
-            .upgrade
-            .as_mut()
-            .and_then(|reply| reply.try_recv().ok());
+        let upgrade = task.upgrade.as_mut().and_then(|reply| reply.try_recv().ok());
         task.upgrade.take_if(|_| upgrade.is_some());
         let (fence, is_upgrade) = match (upgrade, task.permit.verdict()) {
             (Some(Ok(Reply::Granted(fence))), _) => (full_fence(fence, 0), true),
@@ -391,37 +332,22 @@ impl World {
                 && other.fence.is_some()
         });
         if is_upgrade || (task.queued && !is_nested) {
-            let floor = if task.mode == Mode::Write {
-                self.highest.1 + 1
-            } else {
-                self.highest.0
-            };
-            assert!(
-                fence >= floor,
-                "fence {fence} for {:?} after {:?}",
-                task.mode,
-                self.highest
-            );
+            let floor = if task.mode == Mode::Write { self.highest.1 + 1 } else { self.highest.0 };
+            assert!(fence >= floor, "fence {fence} for {:?} after {:?}", task.mode, self.highest);
         }
         if task.queued && !is_nested && !is_upgrade {
             let overtaken = self.tasks[..index].iter().any(|other| {
                 other.client == task.client && other.queued && other.permit.verdict().is_none()
             });
             let came_with_sibling = task.owner.is_some()
-                && self.tasks[..index]
-                    .iter()
-                    .any(|other| is_same_owner(task, other));
+                && self.tasks[..index].iter().any(|other| is_same_owner(task, other));
             assert!(
                 !overtaken || came_with_sibling,
                 "a task was served before an earlier one of its client"
             );
         }
         self.highest = (
-            if task.mode == Mode::Write {
-                self.highest.0.max(fence)
-            } else {
-                self.highest.0
-            },
+            if task.mode == Mode::Write { self.highest.0.max(fence) } else { self.highest.0 },
             self.highest.1.max(fence),
         );
     }
@@ -430,17 +356,11 @@ impl World {
     fn drain(&mut self, errors: &[ErrorKind]) {
         for _ in 0..600 {
             self.flush();
-            match self
-                .tasks
-                .iter()
-                .position(|task| task.permit.verdict().is_some())
-            {
+            match self.tasks.iter().position(|task| task.permit.verdict().is_some()) {
                 Some(index) => {
                     let error = self.tasks[index].permit.verdict().and_then(Result::err);
                     assert!(
-                        error
-                            .as_ref()
-                            .is_none_or(|error| errors.contains(&error.kind())),
+                        error.as_ref().is_none_or(|error| errors.contains(&error.kind())),
                         "{error:?}"
                     );
                     self.call(index, Call::Leave);
@@ -451,10 +371,7 @@ impl World {
                 None => self.sleep(Duration::from_millis(100), None),
             }
         }
-        panic!(
-            "it does not come to rest: {:#?} {:#?}",
-            self.clients, self.server
-        );
+        panic!("it does not come to rest: {:#?} {:#?}", self.clients, self.server);
     }
 }
 
@@ -465,13 +382,7 @@ fn is_same_owner(one: &Task, other: &Task) -> bool {
 fn enter() -> impl Strategy<Value = Step> {
     let patience = prop_oneof![4 => Just(Patience::Forever), 1 => Just(Patience::Try), 1 => (0..3000_u64).prop_map(|millis| Patience::For(Duration::from_millis(millis)))];
     let mode = prop::sample::select(&[Mode::Read, Mode::Write][..]);
-    (
-        0..CLIENTS,
-        mode,
-        prop::option::weighted(0.3, 0..2_usize),
-        patience,
-        prop::bool::weighted(0.8),
-    )
+    (0..CLIENTS, mode, prop::option::weighted(0.3, 0..2_usize), patience, prop::bool::weighted(0.8))
         .prop_map(|(client, mode, owner, patience, renewed)| Step::Enter {
             client,
             mode,

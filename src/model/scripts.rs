@@ -45,9 +45,7 @@ struct Notices(Mutex<Vec<Notice>>);
 
 impl Inbox for Notices {
     fn notice(self: Arc<Self>, notice: Notice) {
-        self.0
-            .lock()
-            .extend(notice.fence.is_some().then_some(notice));
+        self.0.lock().extend(notice.fence.is_some().then_some(notice));
     }
     fn missed_notices(self: Arc<Self>) {}
     fn late_grant(self: Arc<Self>, _: &Key, _: &Claim) {}
@@ -118,20 +116,13 @@ impl Bench<'_> {
             party.grant.mode = mode;
         }
         let (grant, place) = (party.grant.clone(), party.place);
-        let acquire = |wait| Op::Acquire {
-            claim: grant.claim.clone(),
-            mode: grant.mode,
-            lease: LEASE,
-            wait,
-        };
+        let acquire =
+            |wait| Op::Acquire { claim: grant.claim.clone(), mode: grant.mode, lease: LEASE, wait };
         let op = match action {
             Action::Try(_) if place == 0 => acquire(Wait::No),
             Action::Try(_) | Action::Wait(_) => acquire(Wait::Again { place }),
             Action::Release => Op::Release { claim: grant.claim },
-            Action::Renew => Op::Renew {
-                grant,
-                lease: LEASE,
-            },
+            Action::Renew => Op::Renew { grant, lease: LEASE },
             Action::Convert(to) => Op::Convert { grant, to },
             Action::Transfer => Op::Transfer {
                 grant,
@@ -139,9 +130,9 @@ impl Bench<'_> {
                 lease: LEASE,
                 purpose: Transfer::Resume,
             },
-            Action::Force if self.model.hold.is_some() => Op::ForceUnlock {
-                version: self.inspect().version,
-            },
+            Action::Force if self.model.hold.is_some() => {
+                Op::ForceUnlock { version: self.inspect().version }
+            }
             Action::Replay(age) if age < self.sent.len() => {
                 match self.sent[self.sent.len() - 1 - age].clone() {
                     Op::ForceUnlock { version } => {
@@ -176,10 +167,7 @@ impl Bench<'_> {
         self.sent.push(op.clone());
         let expected = self.model.serve(&self.request(op.clone()), self.now);
         match &mut op {
-            Op::Acquire {
-                wait: Wait::Again { place },
-                ..
-            } => *place = self.places.real(*place),
+            Op::Acquire { wait: Wait::Again { place }, .. } => *place = self.places.real(*place),
             Op::Renew { grant, .. } | Op::Convert { grant, .. } | Op::Transfer { grant, .. } => {
                 grant.fence = self.fences.real(grant.fence)
             }
@@ -188,19 +176,8 @@ impl Bench<'_> {
         let start = Instant::now();
         let real = self.call(op.clone());
         if let (Op::Acquire { claim, lease, .. }, Reply::Granted(_))
-        | (
-            Op::Renew {
-                grant: Grant { claim, .. },
-                lease,
-            },
-            Reply::Done(true),
-        )
-        | (
-            Op::Transfer {
-                to: claim, lease, ..
-            },
-            Reply::Done(true),
-        ) = (&op, &real)
+        | (Op::Renew { grant: Grant { claim, .. }, lease }, Reply::Done(true))
+        | (Op::Transfer { to: claim, lease, .. }, Reply::Done(true)) = (&op, &real)
         {
             self.check_lease(claim, *lease, start);
         }
@@ -219,41 +196,26 @@ impl Bench<'_> {
     /// A yes must mean the whole lease from the sending, to a repeat too. The hold is then cut
     /// short, so that the next yes cannot pass on this one's strength.
     fn check_lease(&self, claim: &Claim, lease: Duration, sent: Instant) {
-        let holder = self
-            .inspect()
-            .holders
-            .into_iter()
-            .find(|(holder, _)| holder == claim);
+        let holder = self.inspect().holders.into_iter().find(|(holder, _)| holder == claim);
         let left = holder.and_then(|(_, left)| left).unwrap_or_default();
-        assert!(
-            left + sent.elapsed() >= usable(lease),
-            "{left:?} left of {lease:?}"
-        );
+        assert!(left + sent.elapsed() >= usable(lease), "{left:?} left of {lease:?}");
         if self.model.hold.is_some_and(|(mode, _)| mode == Mode::Write) {
-            self.redis
-                .run(&["PEXPIRE", &text(self.key.bytes()), "30000"]);
+            self.redis.run(&["PEXPIRE", &text(self.key.bytes()), "30000"]);
         }
     }
 
     fn expire(&mut self, claim: &Claim) {
         if self.model.holds(claim) {
             self.model.expire(|holder, _| holder == claim);
-            self.redis
-                .run(&["ZADD", &self.helper("readers"), "XX", "1", claim.as_str()]);
+            self.redis.run(&["ZADD", &self.helper("readers"), "XX", "1", claim.as_str()]);
             if self.model.hold.is_none() {
-                self.redis
-                    .run(&["DEL", &text(self.key.bytes()), &self.helper("readers")]);
+                self.redis.run(&["DEL", &text(self.key.bytes()), &self.helper("readers")]);
             }
         }
     }
 
     fn lapse(&mut self, claim: &Claim) {
-        if let Some(entry) = self
-            .model
-            .line
-            .iter_mut()
-            .find(|entry| entry.claim == *claim)
-        {
+        if let Some(entry) = self.model.line.iter_mut().find(|entry| entry.claim == *claim) {
             entry.refreshed = self.now - LEASE;
             self.redis.run(&[
                 "HSET",
@@ -272,53 +234,28 @@ impl Bench<'_> {
         };
         assert_eq!(real.mode, self.model.hold.map(|(mode, _)| mode));
         assert_eq!(
-            sorted(
-                real.holders
-                    .iter()
-                    .map(|(claim, _)| claim.as_str().to_owned())
-                    .collect()
-            ),
-            sorted(
-                self.model
-                    .holders
-                    .iter()
-                    .map(|(claim, _)| claim.as_str().to_owned())
-                    .collect()
-            ),
+            sorted(real.holders.iter().map(|(claim, _)| claim.as_str().to_owned()).collect()),
+            sorted(self.model.holders.iter().map(|(claim, _)| claim.as_str().to_owned()).collect()),
         );
-        let line = self
-            .model
-            .line
-            .iter()
-            .filter(|entry| entry.refreshed == self.now);
+        let line = self.model.line.iter().filter(|entry| entry.refreshed == self.now);
         assert_eq!(
             real.waiters,
-            line.map(|entry| (entry.claim.clone(), entry.mode))
-                .collect::<Vec<_>>()
+            line.map(|entry| (entry.claim.clone(), entry.mode)).collect::<Vec<_>>()
         );
         if let Some((_, fence)) = self.model.hold {
             let value: String = self.redis.cmd(&["GET", &text(self.key.bytes())]);
-            assert_eq!(
-                value.as_bytes()[5] == b'+',
-                self.model.marked,
-                "the mark of {value}"
-            );
-            self.fences
-                .pair(fence, value.split(':').nth(2).unwrap().parse().unwrap());
+            assert_eq!(value.as_bytes()[5] == b'+', self.model.marked, "the mark of {value}");
+            self.fences.pair(fence, value.split(':').nth(2).unwrap().parse().unwrap());
         }
     }
 
     fn inspect(&self) -> Snapshot {
-        let Reply::Seen(snapshot) = self.call(Op::Inspect) else {
-            unreachable!()
-        };
+        let Reply::Seen(snapshot) = self.call(Op::Inspect) else { unreachable!() };
         *snapshot
     }
 
     fn call(&self, op: Op) -> Reply {
-        block_on(self.backend.call(&[self.request(op)], Lane::Keeper))
-            .remove(0)
-            .unwrap()
+        block_on(self.backend.call(&[self.request(op)], Lane::Keeper)).remove(0).unwrap()
     }
 
     fn request(&self, op: Op) -> Request {
@@ -344,27 +281,18 @@ impl Bench<'_> {
             self.compare_state();
         }
         for serial in 0..CLIENTS + self.sent.len() {
-            self.send(Op::Release {
-                claim: Self::party(serial).grant.claim,
-            });
+            self.send(Op::Release { claim: Self::party(serial).grant.claim });
             self.compare_state();
         }
         assert_eq!(
-            self.redis
-                .keys()
-                .iter()
-                .filter(|key| !key.ends_with("}fence"))
-                .count(),
+            self.redis.keys().iter().filter(|key| !key.ends_with("}fence")).count(),
             0,
             "{:?}",
             self.redis.keys()
         );
         // Messages come before the reply to any later request on their connection.
         let addressed = |notices: &[Notice]| {
-            notices
-                .iter()
-                .map(|it| (it.claim.clone(), it.request))
-                .collect::<Vec<_>>()
+            notices.iter().map(|it| (it.claim.clone(), it.request)).collect::<Vec<_>>()
         };
         assert_eq!(addressed(&notices.0.lock()), addressed(&self.model.notices));
     }
@@ -375,11 +303,8 @@ fn text(bytes: &[u8]) -> String {
 }
 
 fn agrees(key: impl Fn(&Namespace) -> Key, modes: &'static [Mode]) {
-    let (redis, keeper, names) = (
-        testkit::Server::start(),
-        Keeper::start().unwrap(),
-        Namespace::new(b"lock:"),
-    );
+    let (redis, keeper, names) =
+        (testkit::Server::start(), Keeper::start().unwrap(), Namespace::new(b"lock:"));
     let notices = Arc::new(Notices::default());
     let shared = Shared {
         keeper: keeper.runtime().clone(),
@@ -446,16 +371,10 @@ fn a_mutex_agrees_with_the_model() {
 
 #[test]
 fn a_rwlock_agrees_with_the_model() {
-    agrees(
-        |names| names.lock(b"{prices}").unwrap(),
-        &[Mode::Read, Mode::Read, Mode::Write],
-    );
+    agrees(|names| names.lock(b"{prices}").unwrap(), &[Mode::Read, Mode::Read, Mode::Write]);
 }
 
 #[test]
 fn a_segment_agrees_with_the_model() {
-    agrees(
-        |names| names.segment(b"stock", 7),
-        &[Mode::Read, Mode::Write],
-    );
+    agrees(|names| names.segment(b"stock", 7), &[Mode::Read, Mode::Write]);
 }

@@ -38,17 +38,13 @@ impl MutexGuard {
     /// The work is dropped, and then the lock is released.
     pub async fn run<F: Future>(self, work: impl FnOnce(i64) -> F) -> Result<F::Output> {
         let value = if self.is_held() {
-            let (mut work, mut lost) = (
-                std::pin::pin!(work(self.fence())),
-                std::pin::pin!(self.lost()),
-            );
+            let (mut work, mut lost) =
+                (std::pin::pin!(work(self.fence())), std::pin::pin!(self.lost()));
             // A process that was paused wakes before its timers do, so each step looks at the clock.
-            std::future::poll_fn(
-                |cx| match lost.as_mut().poll(cx).is_pending() && self.is_held() {
-                    true => work.as_mut().poll(cx).map(Some),
-                    false => None.into(),
-                },
-            )
+            std::future::poll_fn(|cx| match lost.as_mut().poll(cx).is_pending() && self.is_held() {
+                true => work.as_mut().poll(cx).map(Some),
+                false => None.into(),
+            })
             .await
         } else {
             None
@@ -98,17 +94,10 @@ impl MutexGuard {
         let entry = &self.0.entry;
         let (claim, pending) =
             entry.call(|queue, permit, caller, cx| queue.detach(permit, caller, cx))?;
-        let mut undelivered = Undelivered {
-            entry,
-            claim: Some(claim.clone()),
-        };
+        let mut undelivered = Undelivered { entry, claim: Some(claim.clone()) };
         pending.still_held().await?;
         undelivered.claim = None;
-        Ok(Ticket {
-            key: entry.key.bytes().into(),
-            claim,
-            fence: self.fence(),
-        })
+        Ok(Ticket { key: entry.key.bytes().into(), claim, fence: self.fence() })
     }
 }
 

@@ -61,10 +61,7 @@ impl Mutex {
     ///
     /// The place in line is given up, and a grant that was on its way is released.
     pub async fn lock(&self) -> Result<MutexGuard> {
-        self.scope
-            .wait_for(&self.key, Mode::Write)
-            .await
-            .map(MutexGuard)
+        self.scope.wait_for(&self.key, Mode::Write).await.map(MutexGuard)
     }
 
     /// Takes the lock if it is free, and gives `None` if it is busy. If another task of this
@@ -123,10 +120,8 @@ impl Mutex {
         match self.acquire(Patience::WhileServerWorks(wait)).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 let left = wait.saturating_sub(self.scope.session.now() - start);
-                let held = self
-                    .scope
-                    .acquire(&self.key, Mode::Write, Patience::LocallyFor(left))
-                    .await?;
+                let held =
+                    self.scope.acquire(&self.key, Mode::Write, Patience::LocallyFor(left)).await?;
                 Ok(held.map(|held| MaybeLocal::Local(LocalGuard(held))))
             }
             result => Ok(result?.map(MaybeLocal::Distributed)),
@@ -140,10 +135,6 @@ impl Mutex {
     }
 
     async fn acquire(&self, patience: Patience) -> Result<Option<MutexGuard>> {
-        Ok(self
-            .scope
-            .acquire(&self.key, Mode::Write, patience)
-            .await?
-            .map(MutexGuard))
+        Ok(self.scope.acquire(&self.key, Mode::Write, patience).await?.map(MutexGuard))
     }
 }

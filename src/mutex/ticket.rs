@@ -48,34 +48,23 @@ impl Ticket {
             .names
             .recognise(&self.key)
             .ok_or_else(|| Error::invalid("the ticket is for a client with another prefix"))?;
-        let grant = Grant {
-            claim: self.claim.clone(),
-            fence: server_fence(self.fence),
-            mode: Mode::Write,
-        };
+        let grant =
+            Grant { claim: self.claim.clone(), fence: server_fence(self.fence), mode: Mode::Write };
         let start = |want| {
-            session.engine.begin(&key, |queue, cx| {
-                (queue.resume(grant, self.fence, want, cx), cx.now)
-            })
+            session
+                .engine
+                .begin(&key, |queue, cx| (queue.resume(grant, self.fence, want, cx), cx.now))
         };
-        let (permit, since) = scope
-            .want(Mode::Write)
-            .and_then(start)
-            .map_err(|error| error.about(&key))?;
-        let held = Entry::new(session, &key, permit)
-            .held(Mode::Write, since)
-            .await?;
-        held.map(MutexGuard)
-            .ok_or_else(|| Error::lost().about(&key))
+        let (permit, since) =
+            scope.want(Mode::Write).and_then(start).map_err(|error| error.about(&key))?;
+        let held = Entry::new(session, &key, permit).held(Mode::Write, since).await?;
+        held.map(MutexGuard).ok_or_else(|| Error::lost().about(&key))
     }
 
     /// Reads fence (8 bytes), claim length (2), claim, key and checksum (8), all big-endian.
     fn decode(text: &str) -> Option<Self> {
         let bytes = URL_SAFE_NO_PAD
-            .decode(
-                text.strip_prefix(VERSION)
-                    .filter(|text| text.len() <= MAX_TEXT_BYTES)?,
-            )
+            .decode(text.strip_prefix(VERSION).filter(|text| text.len() <= MAX_TEXT_BYTES)?)
             .ok()?;
         let (body, checksum) = bytes.split_last_chunk()?;
         let (fence, rest) = body.split_first_chunk()?;
@@ -96,13 +85,9 @@ impl Ticket {
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let claim = self.claim.as_str().as_bytes();
-        let mut bytes = [
-            &self.fence.to_be_bytes()[..],
-            &(claim.len() as u16).to_be_bytes(),
-            claim,
-            &self.key,
-        ]
-        .concat();
+        let mut bytes =
+            [&self.fence.to_be_bytes()[..], &(claim.len() as u16).to_be_bytes(), claim, &self.key]
+                .concat();
         bytes.extend(xxh3_64(&bytes).to_be_bytes());
         write!(f, "{VERSION}{}", URL_SAFE_NO_PAD.encode(bytes))
     }

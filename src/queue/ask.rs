@@ -130,11 +130,7 @@ impl Queue {
 
     /// Makes the ask match the head of the line, and sends it if that is due.
     pub(super) fn run_ask(&mut self, cx: &mut Context) {
-        let Some(first) = self
-            .line
-            .first()
-            .filter(|_| is_due(self.time_to_ask(cx), cx.now))
-        else {
+        let Some(first) = self.line.first().filter(|_| is_due(self.time_to_ask(cx), cx.now)) else {
             self.withdraw(cx);
             return;
         };
@@ -187,10 +183,8 @@ impl Queue {
 
     /// From when the head of the line needs a place in the server's.
     fn time_to_ask(&self, cx: &Context) -> Option<Instant> {
-        let first = self
-            .line
-            .first()
-            .filter(|first| !first.is_local() && self.local_hold.is_none())?;
+        let first =
+            self.line.first().filter(|first| !first.is_local() && self.local_hold.is_none())?;
         if !self.is_taken_locally(first.want.mode) {
             Some(cx.now)
         } else if cx.rules.in_process {
@@ -212,9 +206,7 @@ impl Queue {
             None if is_due(first.until_busy, cx.now) => Wait::No,
             None => Wait::First,
         };
-        let distrust = ask
-            .retry
-            .attempt(cx.patience(), cx.rules.response_timeout, cx.now);
+        let distrust = ask.retry.attempt(cx.patience(), cx.rules.response_timeout, cx.now);
         ask.last_sent = (cx.serial(), cx.now);
         ask.in_flight += 1;
         ask.owed_since.get_or_insert(cx.now);
@@ -257,11 +249,8 @@ impl Queue {
             let answered = |waiter: &&Waiter| {
                 waiter.since <= request.sent && (mode == Mode::Read || waiter.want.mode == mode)
             };
-            let busy = self
-                .line
-                .overdue(cx.now)
-                .filter(answered)
-                .map(|waiter| (waiter.permit.rank, None));
+            let busy =
+                self.line.overdue(cx.now).filter(answered).map(|waiter| (waiter.permit.rank, None));
             self.dismiss(busy.collect(), cx);
         }
     }
@@ -271,11 +260,7 @@ impl Queue {
         let Some(mut ask) = self.ask.take() else {
             return;
         };
-        let grant = Grant {
-            claim: ask.claim.clone(),
-            fence,
-            mode: ask.want.mode,
-        };
+        let grant = Grant { claim: ask.claim.clone(), fence, mode: ask.want.mode };
         let hold = Hold::new(grant, ask.want.terms, lease, cx);
         if hold.expires(cx) <= cx.now {
             // Asking again with this claim would keep the lock from others, perhaps for ever.
@@ -303,23 +288,9 @@ impl Queue {
     /// Changes to a new claim, and keeps the place in line and the count of an outage.
     fn ask_afresh(&mut self, want: Want, cx: &mut Context) {
         let Some(old) = self.withdraw(cx) else { return };
-        let busy = old.busy.map(|busy| Busy {
-            split: false,
-            ..busy
-        });
-        let Ask {
-            retry,
-            owed_since,
-            poll,
-            ..
-        } = *old;
-        self.ask = Some(Box::new(Ask {
-            retry,
-            owed_since,
-            poll,
-            busy,
-            ..Ask::new(want, cx)
-        }));
+        let busy = old.busy.map(|busy| Busy { split: false, ..busy });
+        let Ask { retry, owed_since, poll, .. } = *old;
+        self.ask = Some(Box::new(Ask { retry, owed_since, poll, busy, ..Ask::new(want, cx) }));
     }
 
     /// A request in flight may overtake this release; its answer then causes another.

@@ -47,11 +47,7 @@ impl Queue {
     /// Ends a wait or a hold, whichever the permit has. Tells `caller` whether it still held the lock.
     pub(crate) fn leave(&mut self, permit: &Permit, caller: Option<ReplyTo>, cx: &mut Context) {
         let Some((index, seat)) = self.find(permit, cx) else {
-            if self
-                .local_hold
-                .take_if(|local| local.rank == permit.rank)
-                .is_some()
-            {
+            if self.local_hold.take_if(|local| local.rank == permit.rank).is_some() {
                 permit.end(cx.now);
                 self.busy_at = Some(cx.now);
             }
@@ -159,17 +155,9 @@ impl Queue {
     ) -> Result<Claim> {
         let index = self.find_sole(permit, cx)?;
         let hold = self.remove_hold(index, cx);
-        let (to, lease) = (
-            cx.claim(hold.grant.claim.request_id()),
-            hold.lease.next_length(cx.now),
-        );
+        let (to, lease) = (cx.claim(hold.grant.claim.request_id()), hold.lease.next_length(cx.now));
         self.request(
-            Op::Transfer {
-                grant: hold.grant,
-                to: to.clone(),
-                lease,
-                purpose: Transfer::Detach,
-            },
+            Op::Transfer { grant: hold.grant, to: to.clone(), lease, purpose: Transfer::Detach },
             caller,
             cx,
         );
@@ -186,11 +174,7 @@ impl Queue {
     /// Takes note that the holds of these claims were removed by force.
     pub(crate) fn evict(&mut self, removed: &Snapshot, cx: &mut Context) {
         let was_removed = |claim: &Claim| removed.holders.iter().any(|(holder, _)| holder == claim);
-        while let Some(index) = self
-            .holds
-            .iter()
-            .position(|hold| was_removed(&hold.grant.claim))
-        {
+        while let Some(index) = self.holds.iter().position(|hold| was_removed(&hold.grant.claim)) {
             self.lose(index, "it was unlocked by force", cx);
         }
         self.ask_again(cx);
@@ -208,9 +192,7 @@ impl Queue {
             snapshot.holders.push((hold.grant.claim.clone(), left));
         }
         snapshot.waiters.extend(
-            self.line
-                .iter()
-                .map(|waiter| (cx.claim(waiter.want.request_id()), waiter.want.mode)),
+            self.line.iter().map(|waiter| (cx.claim(waiter.want.request_id()), waiter.want.mode)),
         );
     }
 
@@ -251,8 +233,5 @@ fn check_can_convert(cx: &Context) -> Result<()> {
     if cx.rules.can_convert {
         return Ok(());
     }
-    Err(Error::new(
-        ErrorKind::Unsupported,
-        "a quorum cannot convert a hold",
-    ))
+    Err(Error::new(ErrorKind::Unsupported, "a quorum cannot convert a hold"))
 }

@@ -28,11 +28,7 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub(crate) fn clock(&self) -> Clock {
-        if self.in_process {
-            Clock::Tokio
-        } else {
-            Clock::System
-        }
+        if self.in_process { Clock::Tokio } else { Clock::System }
     }
 }
 
@@ -82,10 +78,7 @@ impl Context {
 
     #[cfg(test)]
     pub(crate) fn with_seed(self, seed: u64) -> Self {
-        Self {
-            jitter: fastrand::Rng::with_seed(seed),
-            ..self
-        }
+        Self { jitter: fastrand::Rng::with_seed(seed), ..self }
     }
 
     pub(super) fn serial(&mut self) -> u64 {
@@ -99,13 +92,7 @@ impl Context {
     }
 
     pub(super) fn send(&mut self, id: u64, key: &Key, op: Op, distrust: Option<Duration>) {
-        self.effects.requests.push(Request {
-            id,
-            key: key.clone(),
-            op,
-            sent: self.now,
-            distrust,
-        });
+        self.effects.requests.push(Request { id, key: key.clone(), op, sent: self.now, distrust });
     }
 
     pub(super) fn reply(&mut self, to: Option<ReplyTo>, reply: Result<Reply>) {
@@ -120,8 +107,6 @@ impl Context {
 
     /// How long a request may go unanswered before it is sent again.
     pub(super) fn patience(&self) -> Duration {
-        (self.round_trip * 4)
-            .max(Duration::from_millis(250))
-            .min(self.rules.response_timeout)
+        (self.round_trip * 4).max(Duration::from_millis(250)).min(self.rules.response_timeout)
     }
 }

@@ -58,11 +58,7 @@ impl Errand {
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         earliest([
             self.retry.due,
-            if self.caller.is_some() {
-                Some(self.caller_leaves)
-            } else {
-                self.matters_until
-            },
+            if self.caller.is_some() { Some(self.caller_leaves) } else { self.matters_until },
         ])
     }
 
@@ -76,14 +72,7 @@ impl Errand {
     }
 
     fn frees_lock(&self) -> bool {
-        matches!(
-            self.op,
-            Op::Release { .. }
-                | Op::Transfer {
-                    purpose: Transfer::Park,
-                    ..
-                }
-        )
+        matches!(self.op, Op::Release { .. } | Op::Transfer { purpose: Transfer::Park, .. })
     }
 
     pub(super) fn tell(&mut self, result: Result<Reply, Error>, cx: &mut Context) {
@@ -110,9 +99,7 @@ impl Queue {
 
     /// Fails the callers that still wait, once nothing is left to send or time their requests.
     pub(crate) fn dismiss_callers(&mut self, cx: &mut Context) {
-        self.errands
-            .iter_mut()
-            .for_each(|errand| errand.tell(Err(Error::closed()), cx));
+        self.errands.iter_mut().for_each(|errand| errand.tell(Err(Error::closed()), cx));
     }
 
     /// Ends every errand but the releases, and sends those again at once.
@@ -120,9 +107,7 @@ impl Queue {
         while let Some(index) = self.errands.iter().position(|errand| !errand.frees_lock()) {
             self.abandon(index, Error::closed(), cx);
         }
-        self.errands
-            .iter_mut()
-            .for_each(|errand| errand.retry.due = Some(cx.now));
+        self.errands.iter_mut().for_each(|errand| errand.retry.due = Some(cx.now));
     }
 
     /// Removes `claim` from the server, and keeps trying for as long as it may last there.
@@ -145,11 +130,8 @@ impl Queue {
     }
 
     pub(super) fn release_hold(&mut self, hold: Hold, caller: Option<ReplyTo>, cx: &mut Context) {
-        let lasts = hold
-            .lease
-            .deadline()
-            .saturating_duration_since(cx.now)
-            .max(hold.lease.length());
+        let lasts =
+            hold.lease.deadline().saturating_duration_since(cx.now).max(hold.lease.length());
         self.release(hold.grant.claim, lasts, caller, cx);
     }
 
@@ -162,20 +144,9 @@ impl Queue {
         cx: &mut Context,
     ) {
         let to = cx.claim(grant.claim.request_id());
-        let errand = Errand::new(
-            Op::Transfer {
-                grant,
-                to,
-                lease,
-                purpose: Transfer::Park,
-            },
-            caller,
-            cx,
-        );
-        self.start(Errand {
-            matters_until: Some(cx.now + lease),
-            ..errand
-        });
+        let errand =
+            Errand::new(Op::Transfer { grant, to, lease, purpose: Transfer::Park }, caller, cx);
+        self.start(Errand { matters_until: Some(cx.now + lease), ..errand });
     }
 
     /// Moves a ticket's hold to a claim of this client, and seats `waiter` in it.
@@ -202,11 +173,7 @@ impl Queue {
 
     /// Releases a hold that was being detached, under whichever claim it now has.
     pub(crate) fn cancel_detach(&mut self, ticket: &Claim, cx: &mut Context) {
-        match self
-            .errands
-            .iter()
-            .position(|errand| errand.transfers(ticket))
-        {
+        match self.errands.iter().position(|errand| errand.transfers(ticket)) {
             Some(index) => self.abandon(index, Error::closed(), cx),
             None => self.disown(ticket, cx),
         }
@@ -219,10 +186,7 @@ impl Queue {
         caller: Option<ReplyTo>,
         cx: &mut Context,
     ) {
-        let op = Op::Renew {
-            grant: self.holds[index].grant.clone(),
-            lease,
-        };
+        let op = Op::Renew { grant: self.holds[index].grant.clone(), lease };
         self.serve_hold(index, op, caller, cx);
     }
 
@@ -236,10 +200,7 @@ impl Queue {
         let hold = &mut self.holds[index];
         hold.converting = true;
         hold.end_turn(cx.now);
-        let op = Op::Convert {
-            grant: hold.grant.clone(),
-            to,
-        };
+        let op = Op::Convert { grant: hold.grant.clone(), to };
         self.serve_hold(index, op, caller, cx);
     }
 
@@ -292,9 +253,7 @@ impl Queue {
                     *lease = hold.lease.next_length(cx.now);
                 }
                 let distrust =
-                    errand
-                        .retry
-                        .attempt(cx.patience().min(errand.pace), errand.pace, cx.now);
+                    errand.retry.attempt(cx.patience().min(errand.pace), errand.pace, cx.now);
                 cx.send(errand.id, &self.key, errand.op.clone(), distrust);
             }
             index += 1;
@@ -312,19 +271,12 @@ impl Queue {
     }
 
     fn serve_hold(&mut self, index: usize, op: Op, caller: Option<ReplyTo>, cx: &mut Context) {
-        let left = self.holds[index]
-            .lease
-            .deadline()
-            .saturating_duration_since(cx.now);
+        let left = self.holds[index].lease.deadline().saturating_duration_since(cx.now);
         let matters_until = caller.is_some().then_some(cx.now);
         let pace = (left / 4).clamp(
             Duration::from_millis(5),
             cx.rules.response_timeout.max(Duration::from_millis(5)),
         );
-        self.start(Errand {
-            matters_until,
-            pace,
-            ..Errand::new(op, caller, cx)
-        });
+        self.start(Errand { matters_until, pace, ..Errand::new(op, caller, cx) });
     }
 }

@@ -66,11 +66,7 @@ impl Hold {
             lease.roll(cx.now);
         }
         // A lease that ends by itself is counted from the grant, and would be short for a successor.
-        let turn = if terms.span().is_none() {
-            cx.rules.turn
-        } else {
-            Duration::ZERO
-        };
+        let turn = if terms.span().is_none() { cx.rules.turn } else { Duration::ZERO };
         Self {
             grant,
             lease,
@@ -86,18 +82,11 @@ impl Hold {
 
     /// When the hold must be given up for lost, unless it is renewed first.
     pub(super) fn expires(&self, cx: &Context) -> Instant {
-        self.lease.deadline()
-            - if cx.rules.in_process {
-                Duration::ZERO
-            } else {
-                TIMER_LEAD
-            }
+        self.lease.deadline() - if cx.rules.in_process { Duration::ZERO } else { TIMER_LEAD }
     }
 
     pub(super) fn position(&self, permit: &Permit) -> Option<usize> {
-        self.seats
-            .iter()
-            .position(|seat| seat.permit.rank == permit.rank)
+        self.seats.iter().position(|seat| seat.permit.rank == permit.rank)
     }
 
     /// The strongest seat of an owner.
@@ -112,9 +101,7 @@ impl Hold {
     /// Whether a seated task keeps out one that wants `mode`.
     pub(super) fn excludes(&self, mode: Mode) -> bool {
         // Writers are seated in front.
-        self.seats
-            .front()
-            .is_some_and(|seat| seat.mode.excludes(mode))
+        self.seats.front().is_some_and(|seat| seat.mode.excludes(mode))
     }
 
     /// Whether a task can have this hold as part of its turn, with no word to the server.
@@ -154,14 +141,7 @@ impl Hold {
         waiter.permit.admit(fence, self.lease.validity());
         cx.effects.wakes.push(waiter.permit.clone());
         let Want { mode, owner, .. } = waiter.want;
-        let seat = Seat {
-            permit: waiter.permit,
-            mode,
-            owner,
-            fence,
-            since: cx.now,
-            group: None,
-        };
+        let seat = Seat { permit: waiter.permit, mode, owner, fence, since: cx.now, group: None };
         match mode {
             Mode::Write => self.seats.push_front(seat),
             Mode::Read => self.seats.push_back(seat),
@@ -182,18 +162,12 @@ impl Hold {
 
     /// Tells the guards of a new deadline. Returns `false` if one has already seen the old pass.
     pub(super) fn publish_lease(&self) -> bool {
-        self.seats
-            .iter()
-            .all(|seat| seat.permit.prolong(self.lease.validity()))
+        self.seats.iter().all(|seat| seat.permit.prolong(self.lease.validity()))
     }
 
     /// Takes on the mode and fence that the server gave it.
     pub(super) fn converted(&mut self, mode: Mode, fence: ServerFence) {
-        self.grant = Grant {
-            claim: self.grant.claim.clone(),
-            fence,
-            mode,
-        };
+        self.grant = Grant { claim: self.grant.claim.clone(), fence, mode };
         self.converting = false;
         self.writers_seated = 0;
     }

@@ -65,10 +65,9 @@ impl Patience {
         match self {
             Self::Forever | Self::Try => self,
             Self::For(wait) => Self::For(less(wait)),
-            Self::Step { busy, limit } => Self::Step {
-                busy: less(busy),
-                limit: less(limit).max(LEAST_FOR_SERVER),
-            },
+            Self::Step { busy, limit } => {
+                Self::Step { busy: less(busy), limit: less(limit).max(LEAST_FOR_SERVER) }
+            }
             Self::WhileServerWorks(wait) => Self::WhileServerWorks(less(wait)),
             Self::LocallyFor(wait) => Self::LocallyFor(less(wait)),
         }
@@ -94,11 +93,9 @@ impl Waiter {
         let at_least = |wait: Duration| after(wait.max(LEAST_FOR_SERVER));
         let (until_busy, until_fault, until) = match patience {
             Patience::Forever => (None, None, None),
-            Patience::Try => (
-                Some(cx.now),
-                after(LEAST_FOR_SERVER),
-                at_least(cx.rules.response_timeout),
-            ),
+            Patience::Try => {
+                (Some(cx.now), after(LEAST_FOR_SERVER), at_least(cx.rules.response_timeout))
+            }
             Patience::For(wait) | Patience::LocallyFor(wait) => {
                 (after(wait), at_least(wait), at_least(wait))
             }
@@ -107,20 +104,9 @@ impl Waiter {
                 (after(wait), after(LEAST_FOR_SERVER), at_least(wait))
             }
         };
-        let class = if let Patience::LocallyFor(_) = patience {
-            0
-        } else {
-            NEEDS_SERVER
-        };
+        let class = if let Patience::LocallyFor(_) = patience { 0 } else { NEEDS_SERVER };
         let permit = Arc::new(Permit::new(class | cx.serial(), cx.rules.clock()));
-        Self {
-            permit,
-            want,
-            since: cx.now,
-            until_busy,
-            until_fault,
-            until,
-        }
+        Self { permit, want, since: cx.now, until_busy, until_fault, until }
     }
 
     pub(super) fn is_local(&self) -> bool {
@@ -153,21 +139,13 @@ impl Line {
 
     pub(super) fn push(&mut self, waiter: Waiter) {
         let rank = waiter.permit.rank;
-        self.timed
-            .extend(waiter.until_busy.map(|until| (until, rank)));
+        self.timed.extend(waiter.until_busy.map(|until| (until, rank)));
         if self.waiters.capacity() == 0 {
             self.waiters.reserve_exact(1);
         }
-        if self
-            .waiters
-            .back()
-            .is_some_and(|last| last.permit.rank > rank)
-        {
-            self.waiters.insert(
-                self.waiters
-                    .partition_point(|other| other.permit.rank < rank),
-                waiter,
-            );
+        if self.waiters.back().is_some_and(|last| last.permit.rank > rank) {
+            self.waiters
+                .insert(self.waiters.partition_point(|other| other.permit.rank < rank), waiter);
         } else {
             self.waiters.push_back(waiter);
         }
@@ -183,46 +161,25 @@ impl Line {
 
     /// Removes those that `chosen` picks, in order.
     pub(super) fn extract(&mut self, chosen: impl Fn(&Waiter) -> bool) -> Vec<Waiter> {
-        let ranks: Vec<_> = self
-            .iter()
-            .filter(|waiter| chosen(waiter))
-            .map(|waiter| waiter.permit.rank)
-            .collect();
-        ranks
-            .into_iter()
-            .filter_map(|rank| self.remove(rank))
-            .collect()
+        let ranks: Vec<_> =
+            self.iter().filter(|waiter| chosen(waiter)).map(|waiter| waiter.permit.rank).collect();
+        ranks.into_iter().filter_map(|rank| self.remove(rank)).collect()
     }
 
     /// Those that stay only until it is known whether the lock is busy.
     pub(super) fn overdue(&self, now: Instant) -> impl Iterator<Item = &Waiter> {
-        let ranks = self
-            .timed
-            .iter()
-            .take_while(move |(until, _)| *until <= now);
+        let ranks = self.timed.iter().take_while(move |(until, _)| *until <= now);
         ranks.filter_map(|&(_, rank)| self.waiters.get(self.position(rank)?))
     }
 
     pub(super) fn next_timeout(&self, now: Instant) -> Option<Instant> {
-        let next_overdue = self
-            .timed
-            .iter()
-            .map(|&(until, _)| until)
-            .find(|&until| until > now);
-        let later = self
-            .overdue(now)
-            .flat_map(|waiter| [waiter.until_fault, waiter.until]);
-        earliest(
-            later
-                .filter(|&until| until > Some(now))
-                .chain([next_overdue]),
-        )
+        let next_overdue = self.timed.iter().map(|&(until, _)| until).find(|&until| until > now);
+        let later = self.overdue(now).flat_map(|waiter| [waiter.until_fault, waiter.until]);
+        earliest(later.filter(|&until| until > Some(now)).chain([next_overdue]))
     }
 
     fn position(&self, rank: u64) -> Option<usize> {
-        self.waiters
-            .binary_search_by_key(&rank, |waiter| waiter.permit.rank)
-            .ok()
+        self.waiters.binary_search_by_key(&rank, |waiter| waiter.permit.rank).ok()
     }
 
     fn take(&mut self, position: usize) -> Option<Waiter> {

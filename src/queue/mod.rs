@@ -119,11 +119,9 @@ impl Queue {
                 self.ask_answered(request, outcome, cx)
             }
             Op::Acquire { claim, .. }
-            | Op::Transfer {
-                to: claim,
-                purpose: Transfer::Resume,
-                ..
-            } if took_effect(&outcome) && !self.runs_errand(request.id) => {
+            | Op::Transfer { to: claim, purpose: Transfer::Resume, .. }
+                if took_effect(&outcome) && !self.runs_errand(request.id) =>
+            {
                 self.disown(claim, cx);
             }
             _ => self.errand_answered(request, outcome, cx),
@@ -153,20 +151,12 @@ impl Queue {
                 let Some(waiter) = self.line.pop_if(|_| is_free) else {
                     return;
                 };
-                waiter.permit.admit(
-                    0,
-                    Validity {
-                        deadline: cx.now + FOREVER,
-                        horizon: FOREVER,
-                    },
-                );
+                waiter.permit.admit(0, Validity { deadline: cx.now + FOREVER, horizon: FOREVER });
                 cx.effects.wakes.push(waiter.permit.clone());
                 self.local_hold = Some(waiter.permit);
             } else {
-                let in_turn = self
-                    .holds
-                    .last()
-                    .is_some_and(|hold| hold.can_pass_to(&first.want, cx));
+                let in_turn =
+                    self.holds.last().is_some_and(|hold| hold.can_pass_to(&first.want, cx));
                 let Some(waiter) = self.line.pop_if(|_| in_turn) else {
                     return;
                 };
@@ -176,11 +166,7 @@ impl Queue {
     }
 
     fn seat_in_newest(&mut self, waiter: Waiter, cx: &mut Context) {
-        if let Some(fence) = self
-            .holds
-            .last_mut()
-            .map(|hold| hold.next_fence(waiter.want.mode))
-        {
+        if let Some(fence) = self.holds.last_mut().map(|hold| hold.next_fence(waiter.want.mode)) {
             self.seat_with_siblings(waiter, fence, cx);
         }
     }
@@ -193,28 +179,19 @@ impl Queue {
         let owner = waiter.want.owner.clone();
         hold.seat(waiter, fence, cx);
         let Some(owner) = owner else { return };
-        for sibling in self
-            .line
-            .extract(|other| other.want.is_from(&owner) && !other.is_local())
-        {
+        for sibling in self.line.extract(|other| other.want.is_from(&owner) && !other.is_local()) {
             self.nest_or_queue(sibling, cx);
         }
     }
 
     /// Lets a waiter into the hold that its owner has, if any.
     fn nest_or_queue(&mut self, waiter: Waiter, cx: &mut Context) {
-        let outer = waiter
-            .want
-            .owner
-            .as_ref()
-            .filter(|_| !waiter.is_local())
-            .and_then(|owner| {
-                let mut holds = self.holds.iter().enumerate();
-                holds.find_map(|(index, hold)| {
-                    hold.seat_of(owner)
-                        .map(|seat| (index, seat.mode, seat.fence))
-                })
-            });
+        let outer = waiter.want.owner.as_ref().filter(|_| !waiter.is_local()).and_then(|owner| {
+            let mut holds = self.holds.iter().enumerate();
+            holds.find_map(|(index, hold)| {
+                hold.seat_of(owner).map(|seat| (index, seat.mode, seat.fence))
+            })
+        });
         match outer {
             None => self.line.push(waiter),
             Some((_, Mode::Read, _)) if waiter.want.mode == Mode::Write => {
@@ -236,10 +213,7 @@ impl Queue {
 
     /// Adds a hold that the server granted, which proves that any in conflict with it are gone.
     fn install(&mut self, hold: Hold, cx: &mut Context) {
-        while let Some(index) = self
-            .holds
-            .iter()
-            .position(|other| other.excludes(hold.grant.mode))
+        while let Some(index) = self.holds.iter().position(|other| other.excludes(hold.grant.mode))
         {
             self.lose(index, "its key was removed", cx);
         }
@@ -265,11 +239,7 @@ impl Queue {
     }
 
     fn expire_holds(&mut self, cx: &mut Context) {
-        while let Some(index) = self
-            .holds
-            .iter()
-            .position(|hold| hold.expires(cx) <= cx.now)
-        {
+        while let Some(index) = self.holds.iter().position(|hold| hold.expires(cx) <= cx.now) {
             // If the server has heard nothing new, its copy is about to expire by itself, and
             // until then the margin gives the holder a moment to stop.
             let hold = &self.holds[index];

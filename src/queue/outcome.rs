@@ -22,19 +22,12 @@ impl Queue {
         outcome: Outcome,
         cx: &mut Context,
     ) {
-        let Some(index) = self
-            .errands
-            .iter()
-            .position(|errand| errand.id == request.id)
-        else {
+        let Some(index) = self.errands.iter().position(|errand| errand.id == request.id) else {
             // One attempt at an upgrade was refused and another was not, so the hold is now
             // stronger than its reader needs.
             if let (Op::Convert { grant, to }, Ok(reply @ Reply::Granted(_))) =
                 (&request.op, &outcome)
-                && self
-                    .holds
-                    .iter()
-                    .any(|hold| hold.grant == *grant && !hold.converting)
+                && self.holds.iter().any(|hold| hold.grant == *grant && !hold.converting)
             {
                 self.converted(grant, *to, reply, cx);
             }
@@ -58,9 +51,7 @@ impl Queue {
         if !error.is_transient() {
             errand.tell(Err(error.clone()), cx);
         }
-        errand
-            .retry
-            .failed(error, LONGEST_PAUSE.min(errand.pace / 2), cx);
+        errand.retry.failed(error, LONGEST_PAUSE.min(errand.pace / 2), cx);
     }
 
     /// Gives up on an errand that may or may not have run, and cleans up after either.
@@ -68,10 +59,9 @@ impl Queue {
         let mut errand = self.errands.remove(index);
         errand.tell(Err(error), cx);
         match errand.op {
-            Op::Transfer {
-                purpose: Transfer::Detach | Transfer::Resume,
-                ..
-            } => self.undo_transfer(&errand.op, cx),
+            Op::Transfer { purpose: Transfer::Detach | Transfer::Resume, .. } => {
+                self.undo_transfer(&errand.op, cx)
+            }
             Op::Renew { grant, .. } => {
                 if let Some(hold) = self.hold_of(&grant.claim) {
                     self.holds[hold].may_last_longer = true;
@@ -90,9 +80,7 @@ impl Queue {
         let is_denial = matches!(reply, Reply::Done(false));
         if let Op::Renew { grant, .. } = &request.op
             && is_denial
-            && self
-                .hold_of(&grant.claim)
-                .is_some_and(|hold| self.holds[hold].converting)
+            && self.hold_of(&grant.claim).is_some_and(|hold| self.holds[hold].converting)
         {
             return; // The fence may have changed. It is sent again once the new one is known.
         }
@@ -109,10 +97,11 @@ impl Queue {
                 reply = Reply::Done(true)
             }
             // It was to be free by now anyway.
-            Op::Transfer {
-                purpose: Transfer::Park,
-                ..
-            } if is_due(errand.matters_until, cx.now) => reply = Reply::Done(true),
+            Op::Transfer { purpose: Transfer::Park, .. }
+                if is_due(errand.matters_until, cx.now) =>
+            {
+                reply = Reply::Done(true)
+            }
             Op::Transfer { .. } if is_denial => {}
             Op::Renew { grant, lease } => {
                 let is_scheduled = errand.matters_until.is_none();
@@ -127,15 +116,11 @@ impl Queue {
                 }
             }
             Op::Transfer { grant, to, .. } => {
-                if let Some(Caller::Resumes(waiter, fence)) = errand
-                    .caller
-                    .take_if(|caller| matches!(caller, Caller::Resumes(..)))
+                if let Some(Caller::Resumes(waiter, fence)) =
+                    errand.caller.take_if(|caller| matches!(caller, Caller::Resumes(..)))
                 {
                     self.resumed(
-                        Grant {
-                            claim: to.clone(),
-                            ..grant.clone()
-                        },
+                        Grant { claim: to.clone(), ..grant.clone() },
                         fence,
                         *waiter,
                         request.sent,
@@ -157,10 +142,7 @@ impl Queue {
     /// Releases whichever claim of this client a failed transfer may have left the lock with. Even
     /// a denied one may have: on a quorum's minority, or through a late copy of the acquisition.
     fn undo_transfer(&mut self, op: &Op, cx: &mut Context) {
-        if let Op::Transfer {
-            grant, to, purpose, ..
-        } = op
-        {
+        if let Op::Transfer { grant, to, purpose, .. } = op {
             if *purpose != Transfer::Resume {
                 self.disown(&grant.claim, cx);
             }
@@ -169,9 +151,7 @@ impl Queue {
     }
 
     fn hold_of(&self, claim: &Claim) -> Option<usize> {
-        self.holds
-            .iter()
-            .position(|hold| hold.grant.claim == *claim)
+        self.holds.iter().position(|hold| hold.grant.claim == *claim)
     }
 
     /// Returns whether the hold lives on.
@@ -204,11 +184,7 @@ impl Queue {
             hold.converted(to, fence);
         }
         // Renewals under way name the old grant. New ids make their late answers count for nothing.
-        for errand in self
-            .errands
-            .iter_mut()
-            .filter(|errand| errand.serves(&grant.claim))
-        {
+        for errand in self.errands.iter_mut().filter(|errand| errand.serves(&grant.claim)) {
             if let Op::Renew { grant, .. } = &mut errand.op {
                 (*grant, errand.id, errand.retry.due) =
                     (hold.grant.clone(), cx.serial(), Some(cx.now));

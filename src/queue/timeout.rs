@@ -42,10 +42,7 @@ impl Queue {
 
     pub(super) fn deny_all(&mut self, error: &Error, cx: &mut Context) {
         self.dismiss(
-            self.line
-                .iter()
-                .map(|waiter| (waiter.permit.rank, Some(error.clone())))
-                .collect(),
+            self.line.iter().map(|waiter| (waiter.permit.rank, Some(error.clone()))).collect(),
             cx,
         );
     }
@@ -55,9 +52,7 @@ impl Queue {
         waiters: impl Iterator<Item = &'a Waiter>,
         cx: &Context,
     ) -> Verdicts {
-        waiters
-            .filter_map(|waiter| Some((waiter.permit.rank, self.verdict(waiter, cx)?)))
-            .collect()
+        waiters.filter_map(|waiter| Some((waiter.permit.rank, self.verdict(waiter, cx)?))).collect()
     }
 
     /// When a waiter will have spent the whole limit of an outage with no good answer.
@@ -66,19 +61,14 @@ impl Queue {
     }
 
     fn standing(&self) -> Standing<'_> {
-        self.ask
-            .as_ref()
-            .map(|ask| ask.standing())
-            .unwrap_or_default()
+        self.ask.as_ref().map(|ask| ask.standing()).unwrap_or_default()
     }
 
     fn verdict(&self, waiter: &Waiter, cx: &Context) -> Option<Option<Error>> {
         const BUSY: Option<Option<Error>> = Some(None);
         let server = self.standing();
         let broken = || Some(Some(server.fault.unwrap_or(&cx.silence).clone()));
-        let is_silent = server
-            .owed_since
-            .is_some_and(|since| cx.now >= since + cx.patience());
+        let is_silent = server.owed_since.is_some_and(|since| cx.now >= since + cx.patience());
         let is_healthy = server.fault.is_none() && !is_silent;
         let gives_up = is_due(waiter.until_busy, cx.now);
 
@@ -97,11 +87,7 @@ impl Queue {
         } else if is_due(waiter.until, cx.now) {
             // A request that left a moment ago does not turn a long wait on a busy lock into a fault.
             let was_busy = server.is_in_line || self.busy_at >= Some(waiter.since);
-            if is_healthy && was_busy {
-                BUSY
-            } else {
-                broken()
-            }
+            if is_healthy && was_busy { BUSY } else { broken() }
         } else {
             None
         }

@@ -44,15 +44,12 @@ impl RwLockReadGuard {
     ///
     /// The lock is released.
     pub async fn try_upgrade(self) -> Result<Result<RwLockWriteGuard, Self>> {
-        let ((), pending) = self
-            .0
-            .entry
-            .call(|queue, permit, caller, cx| queue.upgrade(permit, caller, cx))?;
+        let ((), pending) =
+            self.0.entry.call(|queue, permit, caller, cx| queue.upgrade(permit, caller, cx))?;
         Ok(match pending.still_held().await? {
-            Reply::Granted(fence) => Ok(RwLockWriteGuard(Held {
-                entry: self.0.entry,
-                fence: full_fence(fence, 0),
-            })),
+            Reply::Granted(fence) => {
+                Ok(RwLockWriteGuard(Held { entry: self.0.entry, fence: full_fence(fence, 0) }))
+            }
             _ => Err(self),
         })
     }
@@ -73,10 +70,8 @@ impl RwLockWriteGuard {
     ///
     /// The lock is released.
     pub async fn downgrade(self) -> Result<RwLockReadGuard> {
-        let ((), pending) = self
-            .0
-            .entry
-            .call(|queue, permit, caller, cx| queue.downgrade(permit, caller, cx))?;
+        let ((), pending) =
+            self.0.entry.call(|queue, permit, caller, cx| queue.downgrade(permit, caller, cx))?;
         pending.still_held().await?;
         Ok(RwLockReadGuard(self.0))
     }

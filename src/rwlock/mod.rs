@@ -54,19 +54,12 @@ impl RwLock {
     /// The place in line is given up, and a grant that was on its way is released. The same goes
     /// for the other ways to read and write.
     pub async fn read(&self) -> Result<RwLockReadGuard> {
-        self.scope
-            .wait_for(&self.key, Mode::Read)
-            .await
-            .map(RwLockReadGuard)
+        self.scope.wait_for(&self.key, Mode::Read).await.map(RwLockReadGuard)
     }
 
     /// Reads if no writer holds the lock or waits for it, as [`Mutex::try_lock`](crate::Mutex::try_lock) tries.
     pub async fn try_read(&self) -> Result<Option<RwLockReadGuard>> {
-        Ok(self
-            .scope
-            .acquire(&self.key, Mode::Read, Patience::Try)
-            .await?
-            .map(RwLockReadGuard))
+        Ok(self.scope.acquire(&self.key, Mode::Read, Patience::Try).await?.map(RwLockReadGuard))
     }
 
     /// Waits to read for up to `wait`, as [`Mutex::try_lock_for`](crate::Mutex::try_lock_for) does.
@@ -85,19 +78,12 @@ impl RwLock {
     /// Also [`Deadlock`](crate::ErrorKind::Deadlock), if the handle's owner is reading. Use
     /// [`RwLockReadGuard::try_upgrade`] instead.
     pub async fn write(&self) -> Result<RwLockWriteGuard> {
-        self.scope
-            .wait_for(&self.key, Mode::Write)
-            .await
-            .map(RwLockWriteGuard)
+        self.scope.wait_for(&self.key, Mode::Write).await.map(RwLockWriteGuard)
     }
 
     /// Writes if the lock is free, as [`Mutex::try_lock`](crate::Mutex::try_lock) tries.
     pub async fn try_write(&self) -> Result<Option<RwLockWriteGuard>> {
-        Ok(self
-            .scope
-            .acquire(&self.key, Mode::Write, Patience::Try)
-            .await?
-            .map(RwLockWriteGuard))
+        Ok(self.scope.acquire(&self.key, Mode::Write, Patience::Try).await?.map(RwLockWriteGuard))
     }
 
     /// Waits to write for up to `wait`, as [`Mutex::try_lock_for`](crate::Mutex::try_lock_for) does.

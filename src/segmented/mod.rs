@@ -54,18 +54,12 @@ impl Segmented {
     /// The lock of a segment, whose write side is the segment's mutex. With an index past the
     /// last, its calls give [`Invalid`](crate::ErrorKind::Invalid).
     pub fn segment(&self, index: u32) -> RwLock {
-        RwLock {
-            scope: self.scope.clone(),
-            key: self.key_at(index),
-        }
+        RwLock { scope: self.scope.clone(), key: self.key_at(index) }
     }
 
     /// The mutex of a key's segment.
     pub fn mutex(&self, key: impl AsRef<[u8]>) -> Mutex {
-        Mutex {
-            scope: self.scope.clone(),
-            key: self.key_at(self.segment_of(key)),
-        }
+        Mutex { scope: self.scope.clone(), key: self.key_at(self.segment_of(key)) }
     }
 
     /// The reader-writer lock of a key's segment.
@@ -145,9 +139,6 @@ mod tests {
             keys.map(|key| segment_of(key.as_bytes(), 65_536)),
             [38082, 19999, 56893, 24286, 47746]
         );
-        assert_eq!(
-            keys.map(|key| segment_of(key.as_bytes(), 1000)),
-            [138, 719, 805, 918, 194]
-        );
+        assert_eq!(keys.map(|key| segment_of(key.as_bytes(), 1000)), [138, 719, 805, 918, 194]);
     }
 }

@@ -15,11 +15,7 @@ pub(crate) async fn open(scope: &Scope, name: &[u8], count: u32) -> Result<Segme
     check_count("the number of segments", count as usize, limits::SEGMENTS)
         .map_err(|error| error.about(&record))?;
     match recorded(&scope.session, &record, ArrayAction::Open, count).await? {
-        found if found == count => Ok(Segmented {
-            scope: scope.clone(),
-            name: name.into(),
-            count,
-        }),
+        found if found == count => Ok(Segmented { scope: scope.clone(), name: name.into(), count }),
         found => Err(conflict(
             &scope.session,
             &record,
@@ -36,16 +32,11 @@ pub(crate) async fn remove(session: &Session, name: &[u8]) -> Result<bool> {
         return Ok(false);
     }
     let last = count.min(*limits::SEGMENTS.end() as u32);
-    let segments: Vec<_> = (0..last)
-        .map(|index| session.names.segment(name, index))
-        .collect();
+    let segments: Vec<_> = (0..last).map(|index| session.names.segment(name, index)).collect();
     for segments in segments.chunks(INSPECTED_AT_ONCE) {
         let snapshots =
             try_join_all(segments.iter().map(|segment| session.inspect(segment))).await?;
-        if let Some(held) = snapshots
-            .iter()
-            .position(|snapshot| !snapshot.holders.is_empty())
-        {
+        if let Some(held) = snapshots.iter().position(|snapshot| !snapshot.holders.is_empty()) {
             return Err(conflict(
                 session,
                 &segments[held],
@@ -58,19 +49,10 @@ pub(crate) async fn remove(session: &Session, name: &[u8]) -> Result<bool> {
 }
 
 async fn recorded(session: &Session, record: &Key, action: ArrayAction, count: u32) -> Result<u32> {
-    let reply = session
-        .request(record, Op::Array { action, count })?
-        .reply()
-        .await?;
-    Ok(if let Reply::Count(count) = reply {
-        count
-    } else {
-        0
-    })
+    let reply = session.request(record, Op::Array { action, count })?.reply().await?;
+    Ok(if let Reply::Count(count) = reply { count } else { 0 })
 }
 
 fn conflict(session: &Session, key: &Key, cause: String) -> Error {
-    Error::new(ErrorKind::Conflict, cause)
-        .at(&session.description)
-        .about(key)
+    Error::new(ErrorKind::Conflict, cause).at(&session.description).about(key)
 }

@@ -182,11 +182,7 @@ impl<'a> Checker<'a> {
             let Highest { any, writer } = highest[index];
             highest.push(Highest {
                 any: raise(any),
-                writer: if span.mode == Mode::Write {
-                    raise(writer)
-                } else {
-                    writer
-                },
+                writer: if span.mode == Mode::Write { raise(writer) } else { writer },
             });
         }
         found

@@ -35,30 +35,18 @@ fn span(owner: u64, mode: Mode, fence: i64, from: u64, until: u64) -> Event {
 
 /// Makes 100 to 300 doubtful.
 fn gap(two_primaries: bool) -> Event {
-    Event::Gap(Gap {
-        from: ms(100),
-        until: ms(200),
-        two_primaries,
-    })
+    Event::Gap(Gap { from: ms(100), until: ms(200), two_primaries })
 }
 
 fn update(fence: i64, value: u64, at: u64) -> Event {
-    Event::Update(Update {
-        lock: 0,
-        fence,
-        value,
-        at: ms(at),
-    })
+    Event::Update(Update { lock: 0, fence, value, at: ms(at) })
 }
 
 /// The kinds of violation found, in order.
 fn verdict(events: impl IntoIterator<Item = Event>) -> String {
     let mut history = History::default();
     events.into_iter().for_each(|event| history.add(event));
-    let checker = Checker {
-        history: &history,
-        rules: RULES,
-    };
+    let checker = Checker { history: &history, rules: RULES };
     let kind = |violation: &Violation<'_>| match violation {
         Violation::Overlap(..) => "overlap",
         Violation::FenceOrder(..) => "order",
@@ -109,11 +97,7 @@ fn a_killed_holder_claims_its_lease_and_a_live_one_does_not() {
 #[test]
 fn a_gap_excuses_only_overlaps_within_it_and_one_lease_more() {
     let overlap = |from, until| {
-        verdict([
-            gap(false),
-            span(1, Write, 1, 0, 999),
-            span(2, Write, 2, from, until),
-        ])
+        verdict([gap(false), span(1, Write, 1, 0, 999), span(2, Write, 2, from, until)])
     };
     assert_eq!(overlap(100, 300), "");
     assert_eq!(overlap(99, 150), "overlap");
@@ -138,11 +122,7 @@ fn fences_must_rise() {
 #[test]
 fn fences_must_rise_across_a_gap_but_may_arrive_swapped_within_it() {
     let pair = |first, second| {
-        verdict([
-            gap(false),
-            span(1, Write, 9, first, first),
-            span(2, Write, 1, second, second),
-        ])
+        verdict([gap(false), span(1, Write, 9, first, first), span(2, Write, 1, second, second)])
     };
     assert_eq!(pair(50, 150), "order");
     assert_eq!(pair(150, 350), "order");
@@ -168,21 +148,13 @@ fn a_lost_update_is_found_even_in_a_gap() {
     let end = |value| Event::FinalValue { lock: 0, value };
     assert_eq!(verdict([update(1, 1, 0), update(2, 2, 1), end(2)]), "");
     assert_eq!(verdict([update(1, 1, 0), update(2, 2, 1), end(1)]), "lost");
-    assert_eq!(
-        verdict([gap(true), update(1, 1, 150), update(2, 1, 151)]),
-        "lost"
-    );
+    assert_eq!(verdict([gap(true), update(1, 1, 150), update(2, 1, 151)]), "lost");
 }
 
 #[test]
 fn every_worker_must_resume_in_time() {
-    let resumed_at = |at| {
-        verdict([
-            Event::Healed(ms(10)),
-            span(1, Write, 1, 20, 21),
-            span(2, Write, 2, at, at),
-        ])
-    };
+    let resumed_at =
+        |at| verdict([Event::Healed(ms(10)), span(1, Write, 1, 20, 21), span(2, Write, 2, at, at)]);
     assert_eq!(resumed_at(510), "");
     assert_eq!(resumed_at(511), "stalled");
 }

@@ -63,21 +63,14 @@ impl Crew {
         if crew.await_recovery() {
             let proxied =
                 |member: &Member| member.proxies.iter().any(|p| p.traffic().round_trips > 0);
-            assert!(
-                crew.members.iter().all(proxied),
-                "a worker goes around its proxies"
-            );
+            assert!(crew.members.iter().all(proxied), "a worker goes around its proxies");
         }
         crew
     }
 
     /// Starts a new process in place of a killed one.
     pub fn replace(&mut self, index: usize) {
-        let proxy_ports = self.members[index]
-            .proxies
-            .iter()
-            .map(Proxy::port)
-            .collect();
+        let proxy_ports = self.members[index].proxies.iter().map(Proxy::port).collect();
         self.members[index].process = self.spawn(index, proxy_ports);
     }
 
@@ -103,10 +96,7 @@ impl Crew {
     }
 
     pub fn checker(&self) -> Checker<'_> {
-        Checker {
-            history: &self.history,
-            rules: self.rules,
-        }
+        Checker { history: &self.history, rules: self.rules }
     }
 
     /// Reads the histories until `done`, for at most `limit`. Returns whether it came to that.
@@ -144,9 +134,7 @@ impl Crew {
             }
         }
         let limit = self.rules.recovery;
-        if !self.follow(limit, |crew| {
-            crew.history.idle_workers == crew.members.len()
-        }) {
+        if !self.follow(limit, |crew| crew.history.idle_workers == crew.members.len()) {
             self.record(Event::Broke("a worker's call never returned".into()));
         }
         if !self.follow(limit, |_| topology.leftovers().is_empty()) {

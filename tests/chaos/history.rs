@@ -149,10 +149,7 @@ impl History {
             Event::FencedOff => self.fenced_off += 1,
             Event::Fault(fault) => self.faults.push(fault),
             Event::Gap(gap) => self.gaps.push(gap),
-            Event::Healed(at) => self.healings.push(Healing {
-                at,
-                first_span: self.spans.len(),
-            }),
+            Event::Healed(at) => self.healings.push(Healing { at, first_span: self.spans.len() }),
             Event::Broke(how) => self.breakages.push(how),
             Event::Idle => self.idle_workers += 1,
             Event::FinalValue { lock, value } => _ = self.final_values.insert(lock, value),

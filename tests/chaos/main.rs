@@ -38,10 +38,8 @@ use topology::{Kind, Topology};
 use worker_faults::WorkerFault;
 
 fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| {
-        text.parse()
-            .unwrap_or_else(|error| panic!("{name}: {error}"))
-    })
+    env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|error| panic!("{name}: {error}")))
 }
 
 #[test]
@@ -66,10 +64,7 @@ fn locks_stay_safe_under_faults() {
         let runs: Vec<_> = runs.into_iter().flatten().collect();
 
         let violations = report::print(&runs);
-        eprintln!(
-            "\nCHAOS_SEED={seed}: {violations} violations in {:.0?}",
-            start.elapsed()
-        );
+        eprintln!("\nCHAOS_SEED={seed}: {violations} violations in {:.0?}", start.elapsed());
         assert_eq!(violations, 0);
         assert!(complete, "the harness itself failed: see the panic above");
     });
@@ -79,21 +74,11 @@ fn locks_stay_safe_under_faults() {
 fn a_plain_lock_with_a_paused_holder_is_caught() {
     sandbox::enter("a_plain_lock_with_a_paused_holder_is_caught", || {
         let (topology, mut rng) = (Topology::start(Kind::Single), Rng::with_seed(1));
-        let rules = Rules {
-            workers: 2,
-            locks: 1,
-            ..RULES
-        };
+        let rules = Rules { workers: 2, locks: 1, ..RULES };
         let mut crew = Crew::start(Kind::Single, &topology, rules, true, rng.fork());
         // Nearly half of the pauses hit the holder.
         let caught = (0..40).any(|_| {
-            nemesis::round(
-                &mut crew,
-                &topology,
-                &[WorkerFault::WorkerPaused],
-                None,
-                &mut rng,
-            );
+            nemesis::round(&mut crew, &topology, &[WorkerFault::WorkerPaused], None, &mut rng);
             assert!(crew.await_recovery());
             let found = crew.checker().violations();
             found.iter().any(|v| matches!(v, Violation::Overlap(..)))

@@ -19,9 +19,7 @@ pub const RULES: Rules = Rules {
     locks: LOCKS,
     lease: LEASE,
     // A dead holder's lease, 5 s for dead waiters, a silent link's timeout and 1 s to reconnect.
-    recovery: LEASE
-        .saturating_add(RESPONSE_TIMEOUT)
-        .saturating_add(Duration::from_secs(5 + 1)),
+    recovery: LEASE.saturating_add(RESPONSE_TIMEOUT).saturating_add(Duration::from_secs(5 + 1)),
 };
 
 const FAULTY_WORKERS: usize = 2;
@@ -41,11 +39,7 @@ pub struct Goal {
 
 impl Goal {
     pub fn new(grants: u64, faults: u64) -> Self {
-        Self {
-            grants,
-            faults,
-            ..Self::default()
-        }
+        Self { grants, faults, ..Self::default() }
     }
 
     fn is_open(&self) -> bool {
@@ -114,8 +108,7 @@ pub fn run(kind: Kind, goal: &Goal, mut rng: Rng) -> History {
         }
         sleep(SHORTEST_CALM);
         crew.follow(EXTRA_CALM, |crew| {
-            goal.grants_done
-                .fetch_add(crew.history.grants - counted, Relaxed);
+            goal.grants_done.fetch_add(crew.history.grants - counted, Relaxed);
             counted = crew.history.grants;
             goal.grants_keep_up()
         });
@@ -156,12 +149,7 @@ pub fn round(
 
     let (count, until) = (struck.len() as u64, Time::now());
     for (kind, target) in struck {
-        crew.record(Event::Fault(Fault {
-            kind,
-            target,
-            from,
-            until,
-        }));
+        crew.record(Event::Fault(Fault { kind, target, from, until }));
     }
     count
 }

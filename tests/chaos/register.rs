@@ -29,9 +29,8 @@ pub struct Register(MultiplexedConnection);
 
 /// Connects with no timeouts, which a paused worker would run into.
 pub async fn connect(url: &str) -> MultiplexedConnection {
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None);
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let client = redis::Client::open(url).expect("a URL");
     let connection = client.get_multiplexed_async_connection_with_config(&config);
     connection.await.expect("the server is up")
@@ -57,12 +56,7 @@ impl Register {
             None => None,
         };
         written.map_or(Event::FencedOff, |value| {
-            Event::Update(Update {
-                lock,
-                fence,
-                value,
-                at: Time::now(),
-            })
+            Event::Update(Update { lock, fence, value, at: Time::now() })
         })
     }
 

@@ -28,16 +28,7 @@ pub fn print(runs: &[(Kind, History)]) -> usize {
     let mut rows = Vec::new();
     let mut faults = BTreeMap::<&str, usize>::new();
     for (kind, history) in runs {
-        rows.push((
-            kind.name(),
-            judge(
-                *kind,
-                Checker {
-                    history,
-                    rules: RULES,
-                },
-            ),
-        ));
+        rows.push((kind.name(), judge(*kind, Checker { history, rules: RULES })));
         for fault in &history.faults {
             *faults.entry(&fault.kind).or_default() += 1;
         }
@@ -75,20 +66,12 @@ fn judge(kind: Kind, checker: Checker<'_>) -> [usize; COLUMNS.len()] {
     }
     let grants = history.spans.iter().filter(|span| span.fresh);
     // The low ten bits of a fence count the grants of one turn.
-    let turns: HashSet<_> = grants
-        .clone()
-        .map(|span| (span.lock, span.fence >> 10))
-        .collect();
-    let recoveries = history
-        .healings
-        .iter()
-        .flat_map(|&healing| checker.recovery(healing));
+    let turns: HashSet<_> = grants.clone().map(|span| (span.lock, span.fence >> 10)).collect();
+    let recoveries = history.healings.iter().flat_map(|&healing| checker.recovery(healing));
     [
         history.grants as usize,
         turns.len(),
-        grants
-            .filter(|span| !checker.is_doubtful(span.from))
-            .count(),
+        grants.filter(|span| !checker.is_doubtful(span.from)).count(),
         history.updates.len(),
         history.fenced_off as usize,
         history.faults.len(),

@@ -79,11 +79,7 @@ impl ServerFault {
                 minority.iter().for_each(|server| server.restart());
             }
             (SentinelFailover | SentinelPrimaryKilled, Topology::Sentinel(group)) => {
-                return Some(replace_primary(
-                    group,
-                    self == SentinelPrimaryKilled,
-                    length,
-                ));
+                return Some(replace_primary(group, self == SentinelPrimaryKilled, length));
             }
             (ClusterFailover, Topology::Cluster(cluster)) => {
                 // The replica catches up before it takes over, so no key is lost.
@@ -111,11 +107,7 @@ impl ServerFault {
 fn gap(two_primaries: bool, cause: impl FnOnce()) -> Gap {
     let from = Time::now();
     cause();
-    Gap {
-        from,
-        until: Time::now(),
-        two_primaries,
-    }
+    Gap { from, until: Time::now(), two_primaries }
 }
 
 /// The step back must be harmless. The gap is the step forward that undoes it.
@@ -124,10 +116,7 @@ fn set_clock_back(server: &Server, length: Duration, rng: &mut Rng) -> Gap {
     sandbox::set_clock(server.pid(), -seconds);
     let (its_time, _): (u64, u64) = server.cmd(&["TIME"]);
     let lag = SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_secs(its_time));
-    assert!(
-        lag.is_ok_and(|lag| lag.as_secs() >= seconds as u64),
-        "the clock did not move"
-    );
+    assert!(lag.is_ok_and(|lag| lag.as_secs() >= seconds as u64), "the clock did not move");
     sleep(length);
     gap(false, || sandbox::set_clock(server.pid(), 0))
 }
@@ -136,11 +125,7 @@ fn set_clock_back(server: &Server, length: Duration, rng: &mut Rng) -> Gap {
 fn replace_primary(group: &Sentinels, kill: bool, length: Duration) -> Gap {
     let old = group.primary();
     let gap = gap(true, || {
-        let new = if kill {
-            group.kill_primary()
-        } else {
-            group.failover()
-        };
+        let new = if kill { group.kill_primary() } else { group.failover() };
         if kill {
             old.restart()
         } else {

@@ -64,11 +64,7 @@ impl Topology {
     /// The keys and channels that should not outlive the work: all but counters and array records.
     pub fn leftovers(&self) -> Vec<String> {
         let permanent = |key: &String| key.ends_with("}fence") || key.contains("~redlatch:array:");
-        let mut names: Vec<_> = self
-            .primaries()
-            .into_iter()
-            .flat_map(Server::keys)
-            .collect();
+        let mut names: Vec<_> = self.primaries().into_iter().flat_map(Server::keys).collect();
         names.retain(|key| !permanent(key));
         for server in self.data_servers() {
             for listing in ["CHANNELS", "SHARDCHANNELS"] {

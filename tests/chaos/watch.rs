@@ -44,13 +44,7 @@ pub struct Watch<'a, G> {
 impl<'a, G: Guard> Watch<'a, G> {
     /// The spans must begin after the guard was returned.
     pub fn start(guard: &'a G, log: &'a Log, spans: Vec<Span>) -> Self {
-        let mut watch = Self {
-            guard,
-            log,
-            spans,
-            last_seen: None,
-            recorded_deadline: None,
-        };
+        let mut watch = Self { guard, log, spans, last_seen: None, recorded_deadline: None };
         watch.look();
         watch
     }

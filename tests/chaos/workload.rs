@@ -80,16 +80,7 @@ impl Task {
         pace: Pace,
         rng: Rng,
     ) -> Self {
-        Self {
-            worker,
-            client,
-            array,
-            pace,
-            rng,
-            owner: 0,
-            fresh: true,
-            asked: Time::now(),
-        }
+        Self { worker, client, array, pace, rng, owner: 0, fresh: true, asked: Time::now() }
     }
 
     pub async fn run(mut self) {
@@ -174,14 +165,12 @@ impl Task {
 
     async fn read_guard(&mut self, rwlock: &RwLock) -> Result<Option<RwLockReadGuard>> {
         let bounded = rwlock.try_read_for(self.patience());
-        self.acquire(rwlock.read(), rwlock.try_read(), bounded)
-            .await
+        self.acquire(rwlock.read(), rwlock.try_read(), bounded).await
     }
 
     async fn write_guard(&mut self, rwlock: &RwLock) -> Result<Option<RwLockWriteGuard>> {
         let bounded = rwlock.try_write_for(self.patience());
-        self.acquire(rwlock.write(), rwlock.try_write(), bounded)
-            .await
+        self.acquire(rwlock.write(), rwlock.try_write(), bounded).await
     }
 
     async fn read(&mut self, rwlock: &RwLock, lock: usize) -> Result<()> {
@@ -227,9 +216,7 @@ impl Task {
         let rwlock = rwlock.with_owner(&Owner::new());
         if self.one_in(3) {
             let (outer, inner) = (rwlock.read().await?, rwlock.read().await?);
-            return self
-                .unnest((outer.fence(), outer), (inner.fence(), inner), lock)
-                .await;
+            return self.unnest((outer.fence(), outer), (inner.fence(), inner), lock).await;
         }
         let outer = rwlock.write().await?;
         let outer = (outer.fence(), outer);
@@ -256,19 +243,11 @@ impl Task {
     }
 
     async fn many(&mut self, client: &Client) -> Result<()> {
-        let mut locks = [(); 2]
-            .map(|()| self.rng.usize(self.pace.named_locks()))
-            .to_vec();
-        let (names, wait) = (
-            locks.iter().copied().map(name).collect::<Vec<_>>(),
-            self.patience(),
-        );
+        let mut locks = [(); 2].map(|()| self.rng.usize(self.pace.named_locks())).to_vec();
+        let (names, wait) = (locks.iter().copied().map(name).collect::<Vec<_>>(), self.patience());
         let bounded = |wait| client.try_lock_many_for(&names, wait);
-        let acquired = self.acquire(
-            client.lock_many(&names),
-            bounded(Duration::ZERO),
-            bounded(wait),
-        );
+        let acquired =
+            self.acquire(client.lock_many(&names), bounded(Duration::ZERO), bounded(wait));
         let Some(guard) = acquired.await? else {
             return Ok(());
         };
@@ -287,9 +266,8 @@ impl Task {
         match self.rng.u8(..8) {
             0 => {
                 let guard = array.lock_many(keys).await?;
-                let mut locks = keys
-                    .map(|key| (lock_of(key), guard.fence(key).expect("a member")))
-                    .to_vec();
+                let mut locks =
+                    keys.map(|key| (lock_of(key), guard.fence(key).expect("a member"))).to_vec();
                 locks.dedup();
                 self.hold(&guard, &locks).await;
                 self.release(guard).await
@@ -297,10 +275,7 @@ impl Task {
             1..3 => self.read(&array.rwlock(key), lock).await,
             _ => {
                 let bounded = array.try_lock_for(key, wait);
-                match self
-                    .acquire(array.lock(key), array.try_lock(key), bounded)
-                    .await?
-                {
+                match self.acquire(array.lock(key), array.try_lock(key), bounded).await? {
                     Some(guard) => self.use_mutex(guard, lock).await,
                     None => Ok(()),
                 }
@@ -352,9 +327,7 @@ impl Task {
         let writes = G::MODE == Mode::Write;
         if writes && self.one_in(self.pace.holds_per_update()) {
             let (lock, fence) = locks[0];
-            worker
-                .log
-                .record(&worker.register.increment(lock, fence, work).await);
+            worker.log.record(&worker.register.increment(lock, fence, work).await);
         } else {
             work.await;
         }
@@ -365,9 +338,7 @@ impl Task {
     async fn release(&mut self, guard: impl Guard) -> Result<()> {
         match self.rng.u8(..8) {
             0 | 1 => Ok(()),
-            2 => timeout(Duration::ZERO, guard.unlock())
-                .await
-                .unwrap_or(Ok(())),
+            2 => timeout(Duration::ZERO, guard.unlock()).await.unwrap_or(Ok(())),
             _ => guard.unlock().await,
         }
     }

@@ -8,11 +8,7 @@ use crate::tool::{Finished, Tool, finish, status};
 fn follow_advice(server: &Server, report: &Finished) {
     for line in report.stdout.lines() {
         if let Some(start) = line.find("ACL SETUSER").or(line.find("CONFIG SET")) {
-            let command = line[start..]
-                .split(',')
-                .next()
-                .unwrap()
-                .replace("<user>", "app");
+            let command = line[start..].split(',').next().unwrap().replace("<user>", "app");
             server.run(&command.split(' ').collect::<Vec<_>>());
         }
     }
@@ -21,18 +17,13 @@ fn follow_advice(server: &Server, report: &Finished) {
 #[track_caller]
 fn assert_healthy(tool: &Tool) {
     let report = tool.run("check").expect(0).says("locking").stdout;
-    assert!(
-        report.lines().all(|line| line.starts_with("ok")),
-        "{report}"
-    );
+    assert!(report.lines().all(|line| line.starts_with("ok")), "{report}");
 }
 
 fn as_user(server: &Server, rules: &str) -> Tool {
     let command = format!("ACL SETUSER app on >secret resetchannels {rules}");
     server.run(&command.split(' ').collect::<Vec<_>>());
-    Tool::on(server)
-        .with("REDLATCH_USER", "app")
-        .with("REDLATCH_PASSWORD", "secret")
+    Tool::on(server).with("REDLATCH_USER", "app").with("REDLATCH_PASSWORD", "secret")
 }
 
 #[test]
@@ -41,10 +32,7 @@ fn an_evicting_server_fails() {
     let tool = Tool::on(&server);
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
-    follow_advice(
-        &server,
-        &tool.run("check").expect(1).says("volatile-lru can evict"),
-    );
+    follow_advice(&server, &tool.run("check").expect(1).says("volatile-lru can evict"));
     assert_healthy(&tool);
 }
 
@@ -52,14 +40,7 @@ fn an_evicting_server_fails() {
 fn missing_channels_and_info_are_warnings() {
     let server = Server::start();
     let tool = as_user(&server, "~lock:* +@all -info");
-    follow_advice(
-        &server,
-        &tool
-            .run("check")
-            .expect(0)
-            .says("waiters poll")
-            .says("denies INFO"),
-    );
+    follow_advice(&server, &tool.run("check").expect(0).says("waiters poll").says("denies INFO"));
     assert_healthy(&tool);
 }
 
@@ -85,28 +66,14 @@ fn replication_is_weighed_against_min_replicas() {
     let primary = Server::start();
     let tool = Tool::on(&primary);
     let _replica = Server::builder().replica_of(&primary).start();
-    tool.run("check")
-        .expect(0)
-        .says("a failover can lose a lock");
-    assert!(
-        !tool
-            .run("check --min-replicas 1")
-            .expect(0)
-            .stdout
-            .contains("warn")
-    );
-    tool.run("check --min-replicas 2")
-        .expect(69)
-        .says("add replicas");
+    tool.run("check").expect(0).says("a failover can lose a lock");
+    assert!(!tool.run("check --min-replicas 1").expect(0).stdout.contains("warn"));
+    tool.run("check --min-replicas 2").expect(69).says("add replicas");
 }
 
 #[test]
 fn an_absent_server_fails() {
     let server = Server::start();
     server.kill();
-    Tool::on(&server)
-        .run("check")
-        .expect(69)
-        .says("FAIL")
-        .says("check that the server runs");
+    Tool::on(&server).run("check").expect(69).says("FAIL").says("check that the server runs");
 }

@@ -10,16 +10,9 @@ use crate::tool::{HOLD, Tool, finish, spawn_piped};
 fn python(server: &Server) -> (Process, String) {
     let interpreter = std::env::var("REDLATCH_PYTHON").unwrap_or("/usr/bin/python3".to_owned());
     let mut command = Command::new(interpreter);
-    command.args([
-        "-c",
-        include_str!("redis_py_lock.py"),
-        &server.url(),
-        "lock:job",
-    ]);
+    command.args(["-c", include_str!("redis_py_lock.py"), &server.url(), "lock:job"]);
     let process = spawn_piped(command);
-    let answer = process
-        .next_line()
-        .expect("redis-py runs; scripts/test installs it");
+    let answer = process.next_line().expect("redis-py runs; scripts/test installs it");
     (process, answer)
 }
 

@@ -28,10 +28,7 @@ fn show_gives_the_holder_its_lease_and_the_waiters() {
     assert!(
         (3_500_000..=3_600_000).contains(&lock["holders"][0]["lease_left_ms"].as_u64().unwrap())
     );
-    assert_eq!(
-        lock["waiters"],
-        json!([{"label": waiter, "request_id": null, "mode": "read"}])
-    );
+    assert_eq!(lock["waiters"], json!([{"label": waiter, "request_id": null, "mode": "read"}]));
 
     let table = tool.run("show job").expect(0).stdout;
     let rows: Vec<_> = table.lines().collect();
@@ -39,10 +36,7 @@ fn show_gives_the_holder_its_lease_and_the_waiters() {
         rows[1].starts_with("job   held        write  59m") && rows[1].ends_with(&holder),
         "{table}"
     );
-    assert!(
-        rows[2].starts_with("job   waiting #1  read") && rows[2].ends_with(&waiter),
-        "{table}"
-    );
+    assert!(rows[2].starts_with("job   waiting #1  read") && rows[2].ends_with(&waiter), "{table}");
 }
 
 #[test]
@@ -51,24 +45,14 @@ fn list_filters_by_pattern() {
     let tool = Tool::on(&server);
     let _holders = ["job:b", "-s job:a", "other"].map(|words| tool.hold(words));
     let names = |words| -> Vec<_> {
-        tool.json(words)
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|lock| lock["name"].clone())
-            .collect()
+        tool.json(words).as_array().unwrap().iter().map(|lock| lock["name"].clone()).collect()
     };
     assert_eq!(names("list"), ["job:a", "job:b", "other"]);
     assert_eq!(names("list job:*"), ["job:a", "job:b"]);
     assert_eq!(names("list ?ther"), ["other"]);
     assert!(names("list job").is_empty());
     assert_eq!(
-        tool.run("list job:*")
-            .expect(0)
-            .says("job:a  held   read")
-            .stdout
-            .lines()
-            .count(),
+        tool.run("list job:*").expect(0).says("job:a  held   read").stdout.lines().count(),
         3
     );
 }
@@ -91,9 +75,7 @@ fn a_name_cannot_act_on_the_terminal() {
     let tool = Tool::on(&server);
     let name = b"a\x1b[2J\t\n\xff";
     let mut run = tool.command(PROGRAM);
-    run.args(["run", "--hold-at-least", "1h"])
-        .arg(OsStr::from_bytes(name))
-        .arg("true");
+    run.args(["run", "--hold-at-least", "1h"]).arg(OsStr::from_bytes(name)).arg("true");
     assert!(run.status().unwrap().success());
     tool.run("list").expect(0).says(r"a\u{1b}[2J\t\n\xff  held");
     assert_eq!(tool.json("list")[0]["name_bytes"], json!(name));
@@ -103,16 +85,11 @@ fn a_name_cannot_act_on_the_terminal() {
 fn unlock_names_whom_it_removed_and_lets_the_next_in() {
     let server = Server::start();
     let tool = Tool::on(&server);
-    tool.run("unlock --force job")
-        .expect(0)
-        .says("job was not held");
+    tool.run("unlock --force job").expect(0).says("job was not held");
     let holder = tool.hold("--lease 3s job");
     let waiter = tool.script("job", "true");
     tool.await_waiters("job", 1);
-    let removed = tool
-        .run("unlock --force job")
-        .expect(0)
-        .says("removed from job: ");
+    let removed = tool.run("unlock --force job").expect(0).says("removed from job: ");
     removed.says(&format!(":{} sh", holder.id()));
     assert_eq!((status(&holder), status(&waiter)), (75, 0));
 }

@@ -39,10 +39,7 @@ fn a_silent_server_means_term_then_kill_while_the_key_still_stands() {
     holder.expect_line("term");
     assert!(is_alive(&grandchild));
     eventually("the grandchild is killed", || !is_alive(&grandchild));
-    assert!(
-        is_locked(&server, "job"),
-        "another host could have entered by now"
-    );
+    assert!(is_locked(&server, "job"), "another host could have entered by now");
     assert_eq!(status(&holder), 75);
 }
 

@@ -13,37 +13,22 @@ fn arguments_reach_the_command_untouched() {
     let words = ["$HOME", "a b", "; false", "-n", "--url"];
     for start in ["run job -- printf %s|", "run job printf %s|"] {
         let run = tool.run_with(start, &words).expect(0);
-        assert_eq!(
-            (&*run.stdout, &*run.stderr),
-            ("$HOME|a b|; false|-n|--url|", "")
-        );
+        assert_eq!((&*run.stdout, &*run.stderr), ("$HOME|a b|; false|-n|--url|", ""));
     }
-    assert_eq!(
-        tool.run_with("run job -c", &["echo $((6 * 7))"])
-            .expect(0)
-            .stdout,
-        "42\n"
-    );
+    assert_eq!(tool.run_with("run job -c", &["echo $((6 * 7))"]).expect(0).stdout, "42\n");
 }
 
 #[test]
 fn the_status_is_the_commands_and_the_lock_is_released() {
     let server = Server::start();
     let tool = Tool::on(&server);
-    for (line, status) in [
-        ("exit 0", 0),
-        ("exit 42", 42),
-        ("kill -9 $$", 137),
-        ("kill -40 $$", 168),
-    ] {
-        tool.run_with("run job -c", &[line])
-            .expect(status)
-            .silently();
+    for (line, status) in
+        [("exit 0", 0), ("exit 42", 42), ("kill -9 $$", 137), ("kill -40 $$", 168)]
+    {
+        tool.run_with("run job -c", &[line]).expect(status).silently();
         assert!(!is_locked(&server, "job"));
     }
-    tool.run("run job -- /no/such/program")
-        .expect(127)
-        .says("/no/such/program");
+    tool.run("run job -- /no/such/program").expect(127).says("/no/such/program");
     tool.run("run job -- /dev/null").expect(126);
     assert!(!is_locked(&server, "job"));
 }
@@ -52,9 +37,7 @@ fn the_status_is_the_commands_and_the_lock_is_released() {
 fn each_run_gets_a_higher_fence() {
     let server = Server::start();
     let fence = || -> i64 {
-        let run = Tool::on(&server)
-            .run("run job -- printenv REDLATCH_FENCE")
-            .expect(0);
+        let run = Tool::on(&server).run("run job -- printenv REDLATCH_FENCE").expect(0);
         run.stdout.trim().parse().unwrap()
     };
     assert!(fence() < fence());
@@ -66,22 +49,14 @@ fn a_busy_lock_gives_the_conflict_status_silently() {
     let tool = Tool::on(&server);
     let holder = tool.hold("job");
     tool.run("run -n job -- echo ran").expect(1).silently();
-    tool.run("run -w 0 -E 9 job -- echo ran")
-        .expect(9)
-        .silently();
-    tool.run("run -sn -E 0 job -- echo ran")
-        .expect(0)
-        .silently();
+    tool.run("run -w 0 -E 9 job -- echo ran").expect(9).silently();
+    tool.run("run -sn -E 0 job -- echo ran").expect(0).silently();
     for wait in ["0.7", "700ms"] {
         let start = Instant::now();
-        tool.run(&format!("run -w {wait} job -- echo ran"))
-            .expect(1)
-            .silently();
+        tool.run(&format!("run -w {wait} job -- echo ran")).expect(1).silently();
         assert!(start.elapsed() >= Duration::from_millis(700));
     }
-    tool.run("run -n --prefix other: job -- echo ran")
-        .expect(0)
-        .says("ran");
+    tool.run("run -n --prefix other: job -- echo ran").expect(0).says("ran");
     finish(&holder);
 }
 
@@ -126,32 +101,18 @@ fn the_lock_is_renewed_beyond_its_lease() {
 fn hold_at_least_keeps_the_lock_after_the_tool_has_gone() {
     let server = Server::start();
     let tool = Tool::on(&server);
-    tool.run("run --hold-at-least 5m report -- false")
-        .expect(1)
-        .silently();
+    tool.run("run --hold-at-least 5m report -- false").expect(1).silently();
     assert!((240_000..=300_000).contains(&server.cmd::<i64>(&["PTTL", "lock:report"])));
-    tool.run("run -n -E 0 report -- echo again")
-        .expect(0)
-        .silently();
+    tool.run("run -n -E 0 report -- echo again").expect(0).silently();
 
-    tool.run("run --lease 5m --hold-at-least 0.5 short -- true")
-        .expect(0);
+    tool.run("run --lease 5m --hold-at-least 0.5 short -- true").expect(0);
     eventually("the server frees the lock", || !is_locked(&server, "short"));
 }
 
 #[test]
 fn wrong_usage_gives_64() {
-    for words in [
-        "run job -- true",
-        "list",
-        "show job",
-        "unlock --force job",
-        "check",
-    ] {
-        Tool::default()
-            .run(words)
-            .expect(64)
-            .says("--url or set REDIS_URL");
+    for words in ["run job -- true", "list", "show job", "unlock --force job", "check"] {
+        Tool::default().run(words).expect(64).says("--url or set REDIS_URL");
     }
     Tool::default().with("REDIS_URL", "").run("list").expect(64);
 
@@ -176,11 +137,7 @@ fn wrong_usage_gives_64() {
         &format!("list --url {url} --url {url}"),
     ] {
         let run = tool.run(words);
-        assert_eq!(
-            (run.status, run.stderr.is_empty()),
-            (64, false),
-            "{words}: {run:?}"
-        );
+        assert_eq!((run.status, run.stderr.is_empty()), (64, false), "{words}: {run:?}");
     }
     tool.run_with("run", &["", "true"]).expect(64);
 }
@@ -188,19 +145,9 @@ fn wrong_usage_gives_64() {
 #[test]
 fn help_and_completions_need_no_server() {
     let tool = Tool::default().with("REDIS_URL", "secret");
-    assert!(
-        !tool
-            .run("run --help")
-            .expect(0)
-            .says("--hold-at-least")
-            .stdout
-            .contains("secret")
-    );
+    assert!(!tool.run("run --help").expect(0).says("--hold-at-least").stdout.contains("secret"));
     for shell in ["bash", "zsh", "fish"] {
-        Tool::default()
-            .run(&format!("completions {shell}"))
-            .expect(0)
-            .says("hold-at-least");
+        Tool::default().run(&format!("completions {shell}")).expect(0).says("hold-at-least");
     }
 }
 
@@ -208,13 +155,7 @@ fn help_and_completions_need_no_server() {
 fn faults_do_not_look_like_a_busy_lock() {
     let server = Server::builder().password("right").start();
     let wrong = Tool::on(&server).with("REDLATCH_PASSWORD", "hunter2");
-    assert!(
-        !wrong
-            .run("run -n job -- true")
-            .expect(77)
-            .stderr
-            .contains("hunter2")
-    );
+    assert!(!wrong.run("run -n job -- true").expect(77).stderr.contains("hunter2"));
 
     let tool = Tool::on(&server).with("REDLATCH_PASSWORD", "right");
     server.run(&["RPUSH", "lock:list", "item"]);
@@ -222,9 +163,7 @@ fn faults_do_not_look_like_a_busy_lock() {
     server.freeze();
     tool.run("run -n job -- true").expect(69);
     server.kill();
-    tool.run("run job -- true")
-        .expect(69)
-        .says(&server.address());
+    tool.run("run job -- true").expect(69).says(&server.address());
 }
 
 #[test]

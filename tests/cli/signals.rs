@@ -54,12 +54,7 @@ fn a_killed_tool_takes_the_whole_group_with_it() {
 fn ignored_signals_stay_ignored() {
     let server = Server::start();
     let mut shell = Tool::on(&server).command("sh");
-    shell.args([
-        "-c",
-        r#"trap '' HUP INT; exec "$0" run job -c "$1""#,
-        PROGRAM,
-        HOLD,
-    ]);
+    shell.args(["-c", r#"trap '' HUP INT; exec "$0" run job -c "$1""#, PROGRAM, HOLD]);
     let holder = spawn_piped(shell);
     holder.expect_line("started");
     signal(&holder, SIGHUP);

@@ -25,15 +25,7 @@ impl Session {
         let pty = nix::pty::openpty(None, None).unwrap();
         let mut command = Tool::on(server).command("env");
         // A test run in the background has inherited SIGINT as ignored.
-        command.args([
-            "--default-signal",
-            "setsid",
-            "--ctty",
-            "sh",
-            "-c",
-            script,
-            PROGRAM,
-        ]);
+        command.args(["--default-signal", "setsid", "--ctty", "sh", "-c", script, PROGRAM]);
         let device = || pty.slave.try_clone().unwrap();
         command.stdin(device()).stdout(device()).stderr(device());
 
@@ -43,15 +35,10 @@ impl Session {
         thread::spawn(move || {
             let mut buffer = [0; 1024];
             while let Ok(length @ 1..) = screen.read(&mut buffer) {
-                text.lock()
-                    .push_str(&String::from_utf8_lossy(&buffer[..length]));
+                text.lock().push_str(&String::from_utf8_lossy(&buffer[..length]));
             }
         });
-        Self {
-            shell: Process::spawn(command),
-            keyboard,
-            unread,
-        }
+        Self { shell: Process::spawn(command), keyboard, unread }
     }
 
     fn press(&self, keys: &str) {
@@ -101,10 +88,8 @@ fn ctrl_z_is_refused_and_ctrl_c_ends_the_command() {
 fn a_background_job_leaves_the_terminal_alone_until_it_is_brought_forward() {
     let server = Server::start();
     let job = r#""$0" run job -c 'echo started; read x; echo "job got $x"'"#;
-    let session = Session::start(
-        &server,
-        &format!(r#"set -m; {job} & read x; echo "shell got $x"; fg"#),
-    );
+    let session =
+        Session::start(&server, &format!(r#"set -m; {job} & read x; echo "shell got $x"; fg"#));
     session.see("started");
     session.press("one\n");
     session.see("shell got one");

@@ -37,10 +37,7 @@ impl Tool {
     /// Any program, in the tool's environment.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command
-            .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap())
-            .envs(self.0.clone());
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).envs(self.0.clone());
         command
     }
 
@@ -52,11 +49,7 @@ impl Tool {
     /// The same, followed by arguments that are not split.
     pub fn run_with(&self, words: &str, rest: &[&str]) -> Finished {
         let mut command = self.command(PROGRAM);
-        let output = command
-            .args(words.split_whitespace())
-            .args(rest)
-            .output()
-            .unwrap();
+        let output = command.args(words.split_whitespace()).args(rest).output().unwrap();
         Finished {
             status: output.status.code().expect("no signal kills the tool"),
             stdout: String::from_utf8(output.stdout).unwrap(),
@@ -92,10 +85,7 @@ impl Tool {
     }
 
     pub fn waiters(&self, name: &str) -> usize {
-        self.json(&format!("show {name}"))["waiters"]
-            .as_array()
-            .unwrap()
-            .len()
+        self.json(&format!("show {name}"))["waiters"].as_array().unwrap().len()
     }
 }
 
@@ -109,10 +99,7 @@ impl Finished {
     /// Asserts that either stream has this text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(
-            self.stdout.contains(text) || self.stderr.contains(text),
-            "no {text:?}: {self:?}"
-        );
+        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?}: {self:?}");
         self
     }
 

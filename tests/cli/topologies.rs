@@ -10,26 +10,16 @@ fn exercise(tool: &Tool, server: &str, primaries: usize) {
     let waiter = tool.script(&format!("{server} job"), HOLD);
     tool.run(&format!("{server} run -n job -- true")).expect(1);
     assert_eq!(tool.json(&format!("list {server}"))[0]["name"], "job");
-    tool.run(&format!("show {server} job"))
-        .expect(0)
-        .says(&format!(":{} sh", holder.id()));
+    tool.run(&format!("show {server} job")).expect(0).says(&format!(":{} sh", holder.id()));
     finish(&holder);
     waiter.expect_line("started");
     finish(&waiter);
 
-    tool.run(&format!("run {server} --hold-at-least 1h job -- true"))
-        .expect(0);
-    tool.run(&format!("unlock {server} --force job"))
-        .expect(0)
-        .says("removed from job");
-    tool.run(&format!("run {server} -s -w 10 job -- true"))
-        .expect(0);
+    tool.run(&format!("run {server} --hold-at-least 1h job -- true")).expect(0);
+    tool.run(&format!("unlock {server} --force job")).expect(0).says("removed from job");
+    tool.run(&format!("run {server} -s -w 10 job -- true")).expect(0);
     let report = tool.run(&format!("check {server}")).expect(0).stdout;
-    assert_eq!(
-        report.matches(" connection ").count(),
-        primaries,
-        "{report}"
-    );
+    assert_eq!(report.matches(" connection ").count(), primaries, "{report}");
 }
 
 fn url_flags(urls: Vec<String>) -> String {
@@ -46,24 +36,14 @@ fn a_unix_socket_by_a_flag_that_overrides_the_variable() {
 #[test]
 fn cluster() {
     let cluster = Cluster::start();
-    exercise(
-        &Tool::default(),
-        &format!("--cluster {}", url_flags(cluster.urls())),
-        3,
-    );
+    exercise(&Tool::default(), &format!("--cluster {}", url_flags(cluster.urls())), 3);
 }
 
 #[test]
 fn sentinel_with_a_password_on_the_primary() {
-    let group = Sentinels::builder()
-        .servers(Server::builder().password("secret"))
-        .start();
+    let group = Sentinels::builder().servers(Server::builder().password("secret")).start();
     let tool = Tool::default().with("REDLATCH_PASSWORD", "secret");
-    exercise(
-        &tool,
-        &format!("--sentinel {} {}", Sentinels::NAME, url_flags(group.urls())),
-        1,
-    );
+    exercise(&tool, &format!("--sentinel {} {}", Sentinels::NAME, url_flags(group.urls())), 1);
 }
 
 #[test]
@@ -83,22 +63,14 @@ fn tls_with_a_client_certificate() {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (server, port) = (Server::start(), Port::reserve());
     let path = server.dir().join("identity.pem").display().to_string();
-    std::fs::write(
-        &path,
-        identity.cert.pem() + &identity.signing_key.serialize_pem(),
-    )
-    .unwrap();
+    std::fs::write(&path, identity.cert.pem() + &identity.signing_key.serialize_pem()).unwrap();
     for option in ["tls-cert-file", "tls-key-file", "tls-ca-cert-file"] {
         server.run(&["CONFIG", "SET", option, &path]);
     }
     server.run(&["CONFIG", "SET", "tls-port", &port.number().to_string()]);
 
     let tool = Tool::default().with("REDIS_URL", format!("rediss://127.0.0.1:{}", port.number()));
-    exercise(
-        &tool,
-        &format!("--cacert {path} --cert {path} --key {path}"),
-        1,
-    );
+    exercise(&tool, &format!("--cacert {path} --cert {path} --key {path}"), 1);
     for incomplete in ["list".to_owned(), format!("list --cacert {path}")] {
         assert_ne!(tool.run(&incomplete).status, 0);
     }

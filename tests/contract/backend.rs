@@ -81,9 +81,7 @@ impl Backend {
             Servers::Tls(tls) => tls.connect(builder).await,
             Servers::Replicated(pair) => builder.min_replicas(1).connect(pair[0].url()).await,
             Servers::Sentinel(group) => {
-                builder
-                    .connect_sentinel(group.urls(), Sentinels::NAME)
-                    .await
+                builder.connect_sentinel(group.urls(), Sentinels::NAME).await
             }
             Servers::Cluster(cluster) => builder.connect_cluster(cluster.urls()).await,
             Servers::Quorum(quorum) => builder.connect_quorum(quorum.urls()).await,

@@ -44,9 +44,7 @@ impl Case<Rivals> {
         let run = self.run;
         Primitive::ALL.map(|primitive| {
             let path = format!("{}::{primitive:?}", self.path);
-            trial(backend, &path, async move |stage| {
-                run(&stage.rivals(primitive).await).await
-            })
+            trial(backend, &path, async move |stage| run(&stage.rivals(primitive).await).await)
         })
     }
 }
@@ -62,15 +60,11 @@ fn trial(
     let backend = backend.clone();
     Trial::test(name, move || {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        runtime
-            .worker_threads(2)
-            .enable_all()
-            .build()?
-            .block_on(async {
-                let stage = Stage::new(backend).await;
-                soon("the case ends", body(&stage)).await;
-                stage.await_clean().await;
-            });
+        runtime.worker_threads(2).enable_all().build()?.block_on(async {
+            let stage = Stage::new(backend).await;
+            soon("the case ends", body(&stage)).await;
+            stage.await_clean().await;
+        });
         Ok(())
     })
 }

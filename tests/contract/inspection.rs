@@ -41,11 +41,8 @@ async fn waiters_show_in_order(stage @ Stage { a, b, c, .. }: &Stage) {
     let _guard = a.mutex(NAME).lock().await.unwrap();
     let (reader, writer) = (wait_to_read(c).await, wait_to_write(b).await);
     let info = a.inspect(NAME).await.unwrap();
-    let line: Vec<_> = info
-        .waiters
-        .iter()
-        .map(|waiter| (waiter.label.as_str(), waiter.mode))
-        .collect();
+    let line: Vec<_> =
+        info.waiters.iter().map(|waiter| (waiter.label.as_str(), waiter.mode)).collect();
     match stage.kind() {
         Kind::InProcess => assert_eq!(line, [("a", Mode::Read), ("a", Mode::Write)]),
         Kind::Quorum => {
@@ -57,12 +54,8 @@ async fn waiters_show_in_order(stage @ Stage { a, b, c, .. }: &Stage) {
 }
 
 async fn force_unlock_removes_every_reader(stage @ Stage { c, .. }: &Stage) {
-    let [first, second] = [(&stage.a, "first"), (&stage.b, "second")].map(|(client, id)| {
-        client
-            .rwlock(NAME)
-            .with_lease(secs(2))
-            .with_owner(&Owner::named(id))
-    });
+    let [first, second] = [(&stage.a, "first"), (&stage.b, "second")]
+        .map(|(client, id)| client.rwlock(NAME).with_lease(secs(2)).with_owner(&Owner::named(id)));
     let (first, second) = (first.read().await.unwrap(), second.read().await.unwrap());
     let info = c.inspect(NAME).await.unwrap();
     assert_eq!((info.mode, info.holders.len()), (Some(Mode::Read), 2));
@@ -76,33 +69,12 @@ async fn force_unlock_removes_every_reader(stage @ Stage { c, .. }: &Stage) {
 async fn the_list_has_the_held_locks_by_name(Stage { a, b, c, .. }: &Stage) {
     let _writer = a.mutex("pear").lock().await.unwrap();
     let _reader = b.rwlock("apple").read().await.unwrap();
-    let _segment = b
-        .segmented("fig", 1)
-        .await
-        .unwrap()
-        .lock("key")
-        .await
-        .unwrap();
-    a.mutex("freed")
-        .lock()
-        .await
-        .unwrap()
-        .unlock()
-        .await
-        .unwrap();
+    let _segment = b.segmented("fig", 1).await.unwrap().lock("key").await.unwrap();
+    a.mutex("freed").lock().await.unwrap().unlock().await.unwrap();
 
     let list = c.list().await.unwrap();
-    let list: Vec<_> = list
-        .iter()
-        .map(|info| (str::from_utf8(&info.name).unwrap(), info.mode))
-        .collect();
+    let list: Vec<_> =
+        list.iter().map(|info| (str::from_utf8(&info.name).unwrap(), info.mode)).collect();
     let (read, write) = (Some(Mode::Read), Some(Mode::Write));
-    assert_eq!(
-        list,
-        [
-            ("apple", read),
-            ("pear", write),
-            ("~redlatch:segment{0}fig", write)
-        ]
-    );
+    assert_eq!(list, [("apple", read), ("pear", write), ("~redlatch:segment{0}fig", write)]);
 }

@@ -55,9 +55,7 @@ fn trials(kind: Kind) -> Vec<Trial> {
     }
 
     let backend = Arc::new(Backend::new(kind));
-    let on_each_primitive = on_each_primitive
-        .iter()
-        .flat_map(|case| case.trials(&backend));
+    let on_each_primitive = on_each_primitive.iter().flat_map(|case| case.trials(&backend));
     let once = once.iter().map(|case| case.trial(&backend));
     on_each_primitive.chain(once).collect()
 }

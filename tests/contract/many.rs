@@ -35,45 +35,22 @@ async fn holds_every_name_once_and_frees_them_all(Stage { a, b, .. }: &Stage) {
 
 async fn keys_that_share_a_segment_do_not_wait_for_each_other(Stage { a, b, .. }: &Stage) {
     let keys = ["ann", "bob", "cy", "di", "ed"];
-    let guard = a
-        .segmented("users", 2)
-        .await
-        .unwrap()
-        .lock_many(keys)
-        .await
-        .unwrap();
+    let guard = a.segmented("users", 2).await.unwrap().lock_many(keys).await.unwrap();
     let rival = b.segmented("users", 2).await.unwrap();
     for key in keys {
         assert!(guard.fence(key).is_some());
         assert!(rival.try_lock(key).await.unwrap().is_none());
     }
-    assert!(
-        rival
-            .try_lock_many_for(keys, secs(1))
-            .await
-            .unwrap()
-            .is_none()
-    );
+    assert!(rival.try_lock_many_for(keys, secs(1)).await.unwrap().is_none());
 }
 
 async fn opposite_orders_do_not_deadlock(Stage { a, b, c, .. }: &Stage) {
     let mut tasks = JoinSet::new();
-    for (client, names) in [
-        (a, ["x", "y"]),
-        (b, ["y", "x"]),
-        (b, ["y", "z"]),
-        (c, ["z", "x"]),
-    ] {
+    for (client, names) in [(a, ["x", "y"]), (b, ["y", "x"]), (b, ["y", "z"]), (c, ["z", "x"])] {
         let client = client.clone();
         tasks.spawn(async move {
             for _ in 0..15 {
-                client
-                    .lock_many(names)
-                    .await
-                    .unwrap()
-                    .unlock()
-                    .await
-                    .unwrap();
+                client.lock_many(names).await.unwrap().unlock().await.unwrap();
             }
         });
     }
@@ -82,18 +59,8 @@ async fn opposite_orders_do_not_deadlock(Stage { a, b, c, .. }: &Stage) {
 
 async fn a_timeout_leaves_nothing_held(Stage { a, b, c, .. }: &Stage) {
     let _busy = a.mutex("y").lock().await.unwrap();
-    assert!(
-        b.try_lock_many_for(["x", "y", "z"], secs(1))
-            .await
-            .unwrap()
-            .is_none()
-    );
-    assert!(
-        c.try_lock_many_for(["x", "z"], secs(2))
-            .await
-            .unwrap()
-            .is_some()
-    );
+    assert!(b.try_lock_many_for(["x", "y", "z"], secs(1)).await.unwrap().is_none());
+    assert!(c.try_lock_many_for(["x", "z"], secs(2)).await.unwrap().is_some());
 }
 
 async fn cancelling_on_a_busy_member_frees_the_earlier_ones(Stage { a, b, c, .. }: &Stage) {
@@ -116,20 +83,14 @@ async fn a_member_that_expires_during_the_wait_is_not_returned(Stage { a, b, c, 
 async fn the_loss_of_one_member_frees_the_rest(Stage { a, b, .. }: &Stage) {
     let guard = a.with_lease(secs(2)).lock_many(["x", "y"]).await.unwrap();
     b.force_unlock("y").await.unwrap();
-    let _freed = within(secs(5), "the other member is freed", b.mutex("x").lock())
-        .await
-        .unwrap();
+    let _freed = within(secs(5), "the other member is freed", b.mutex("x").lock()).await.unwrap();
     assert!(!guard.is_held());
     guard.lost().await;
     assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);
 }
 
 async fn extend_covers_every_member(Stage { a, b, .. }: &Stage) {
-    let guard = a
-        .with_fixed_lease(secs(10))
-        .lock_many(["x", "y"])
-        .await
-        .unwrap();
+    let guard = a.with_fixed_lease(secs(10)).lock_many(["x", "y"]).await.unwrap();
     let before = guard.valid_until();
     guard.extend(secs(100)).await.unwrap();
     assert!(guard.valid_until() > before + secs(80));

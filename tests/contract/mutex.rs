@@ -63,12 +63,7 @@ async fn run_gives_the_fence_and_releases_afterwards(stage: &Stage) {
 }
 
 async fn run_drops_its_work_on_loss(Stage { a, .. }: &Stage) {
-    let guard = a
-        .mutex(NAME)
-        .with_fixed_lease(ms(500))
-        .lock()
-        .await
-        .unwrap();
+    let guard = a.mutex(NAME).with_fixed_lease(ms(500)).lock().await.unwrap();
     let resource = Arc::new(());
     let in_use = resource.clone();
     let work = guard.run(|_| async move {

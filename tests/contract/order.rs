@@ -33,19 +33,15 @@ async fn clients_enter_in_the_order_they_came(Rivals { a, b, c, .. }: &Rivals) {
 
 async fn tasks_of_one_client_enter_in_the_order_they_came(Rivals { a, b, .. }: &Rivals) {
     let guard = a.lock().await.unwrap();
-    let mut line: Vec<_> = (0..10)
-        .map(|_| Box::pin(async { b.lock().await.unwrap().fence() }))
-        .collect();
+    let mut line: Vec<_> =
+        (0..10).map(|_| Box::pin(async { b.lock().await.unwrap().fence() })).collect();
     for waiter in &mut line {
         assert!(waiter.now_or_never().is_none());
     }
     guard.unlock().await.unwrap();
     // Polling back to front shows that a place depends on arrival alone.
     let fences = futures_util::future::join_all(line.into_iter().rev()).await;
-    assert!(
-        fences.is_sorted_by(|later, earlier| later > earlier),
-        "{fences:?}"
-    );
+    assert!(fences.is_sorted_by(|later, earlier| later > earlier), "{fences:?}");
 }
 
 async fn a_try_does_not_jump_the_line(Rivals { a, b, c, .. }: &Rivals) {

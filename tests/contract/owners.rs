@@ -22,12 +22,7 @@ async fn an_owner_nests_past_waiters_and_the_last_guard_releases(Rivals { a, b, 
     let owner = Owner::new();
     let outer = a.with_owner(&owner).lock().await.unwrap();
     let waiter = b.wait().await;
-    let inner = a
-        .with_owner(&owner.clone())
-        .try_lock()
-        .await
-        .unwrap()
-        .unwrap();
+    let inner = a.with_owner(&owner.clone()).try_lock().await.unwrap().unwrap();
     assert_eq!(inner.fence(), outer.fence());
 
     outer.unlock().await.unwrap();
@@ -78,9 +73,6 @@ async fn nested_guards_are_lost_together(Rivals { a, b, .. }: &Rivals) {
     b.client.force_unlock(b.name()).await.unwrap();
     tokio::join!(outer.lost(), inner.lost());
     let fresh = owned.lock().await.unwrap();
-    assert!(
-        fresh.fence() > outer.fence(),
-        "a lost hold is not nested into"
-    );
+    assert!(fresh.fence() > outer.fence(), "a lost hold is not nested into");
     assert!(!outer.is_held() && !inner.is_held());
 }

@@ -52,13 +52,7 @@ async fn a_mutex_is_the_write_side(Stage { a, b, .. }: &Stage) {
     let guard = a.mutex(NAME).lock().await.unwrap();
     assert!(b.rwlock(NAME).try_write().await.unwrap().is_none());
     assert!(b.rwlock(NAME).try_read().await.unwrap().is_none());
-    assert!(
-        b.rwlock(NAME)
-            .try_read_for(secs(1))
-            .await
-            .unwrap()
-            .is_none()
-    );
+    assert!(b.rwlock(NAME).try_read_for(secs(1)).await.unwrap().is_none());
     guard.unlock().await.unwrap();
 
     let _reader = b.rwlock(NAME).read().await.unwrap();
@@ -98,9 +92,7 @@ async fn a_long_share_that_left_does_not_delay_the_writer(stage: &Stage) {
     let long = a.read().await.unwrap();
     let brief = b.with_fixed_lease(secs(1)).read().await.unwrap();
     long.unlock().await.unwrap();
-    let _writer = within(secs(5), "the brief share lapses", c.write())
-        .await
-        .unwrap();
+    let _writer = within(secs(5), "the brief share lapses", c.write()).await.unwrap();
     assert!(!brief.is_held());
 }
 

@@ -22,10 +22,7 @@ async fn keys_contend_only_within_their_segment(Stage { a, b, .. }: &Stage) {
     let _guard = ours.lock("0").await.unwrap();
     for key in (0..20).map(|number| number.to_string()) {
         let guard = theirs.try_lock(&key).await.unwrap();
-        assert_eq!(
-            guard.is_none(),
-            theirs.segment_of(&key) == ours.segment_of("0")
-        );
+        assert_eq!(guard.is_none(), theirs.segment_of(&key) == ours.segment_of("0"));
     }
 }
 
@@ -40,13 +37,7 @@ async fn a_segment_is_one_lock_by_key_and_by_index(Stage { a, b, .. }: &Stage) {
 }
 
 async fn an_array_shares_nothing_with_other_names(Stage { a, b, .. }: &Stage) {
-    let _guard = a
-        .segmented(NAME, 1)
-        .await
-        .unwrap()
-        .lock("key")
-        .await
-        .unwrap();
+    let _guard = a.segmented(NAME, 1).await.unwrap().lock("key").await.unwrap();
     let other = b.segmented("other", 1).await.unwrap();
     assert!(other.try_lock("key").await.unwrap().is_some());
     assert!(b.mutex(NAME).try_lock().await.unwrap().is_some());

@@ -43,13 +43,7 @@ impl Stage {
             Kind::InProcess => (a.clone(), a.clone()),
             _ => (connect("b").await, connect("c").await),
         };
-        Self {
-            a,
-            b,
-            c,
-            prefix,
-            backend,
-        }
+        Self { a, b, c, prefix, backend }
     }
 
     pub fn kind(&self) -> Kind {

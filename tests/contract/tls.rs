@@ -26,19 +26,12 @@ impl TlsServer {
             server.run(&["CONFIG", "SET", option, path.to_str().unwrap()]);
         }
         server.run(&["CONFIG", "SET", "tls-port", &port.number().to_string()]);
-        Self {
-            server,
-            port,
-            certificate,
-            key,
-        }
+        Self { server, port, certificate, key }
     }
 
     pub async fn connect(&self, builder: ClientBuilder) -> Result<Client> {
         let pem = self.certificate.as_str();
         let builder = builder.tls_ca(pem).tls_identity(pem, self.key.as_str());
-        builder
-            .connect(format!("rediss://127.0.0.1:{}", self.port.number()))
-            .await
+        builder.connect(format!("rediss://127.0.0.1:{}", self.port.number())).await
     }
 }

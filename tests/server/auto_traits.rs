@@ -18,25 +18,9 @@ fn spawnable(_: impl Future + Send + 'static) {}
 
 const _: () = {
     handle::<(Client, Mutex, RwLock, Segmented, Owner)>();
-    handle::<(
-        blocking::Client,
-        blocking::Mutex,
-        blocking::RwLock,
-        blocking::Segmented,
-    )>();
-    owned::<(
-        MutexGuard,
-        RwLockReadGuard,
-        RwLockWriteGuard,
-        MultiGuard,
-        LocalGuard,
-        Ticket,
-    )>();
-    owned::<(
-        blocking::MutexGuard,
-        blocking::RwLockReadGuard,
-        blocking::RwLockWriteGuard,
-    )>();
+    handle::<(blocking::Client, blocking::Mutex, blocking::RwLock, blocking::Segmented)>();
+    owned::<(MutexGuard, RwLockReadGuard, RwLockWriteGuard, MultiGuard, LocalGuard, Ticket)>();
+    owned::<(blocking::MutexGuard, blocking::RwLockReadGuard, blocking::RwLockWriteGuard)>();
     text::<Ticket>();
     error::<Error>();
 };

@@ -64,22 +64,14 @@ fn any_name_is_a_lock_of_its_own_or_invalid() {
         (awkward_bytes(), awkward_bytes(), ".{0,20}"),
         async |(name, other, request)| {
             let is_valid = |name: &[u8]| !name.is_empty() && !name.starts_with(b"~redlatch:");
-            let outcome = rig
-                .a
-                .rwlock(&name)
-                .with_owner(&Owner::named(&request))
-                .try_read()
-                .await;
+            let outcome = rig.a.rwlock(&name).with_owner(&Owner::named(&request)).try_read().await;
             if !is_valid(&name) {
                 return assert_eq!(failure(outcome), ErrorKind::Invalid);
             }
             let reader = outcome.unwrap().unwrap();
             let info = rig.b.inspect(&name).await.unwrap();
             assert_eq!(info.name, name);
-            assert_eq!(
-                info.holders[0].request_id.as_deref().unwrap_or_default(),
-                request
-            );
+            assert_eq!(info.holders[0].request_id.as_deref().unwrap_or_default(), request);
             assert!(rig.b.mutex(&name).try_lock().await.unwrap().is_none());
             if is_valid(&other) && other != name {
                 let guard = rig.b.mutex(&other).try_lock().await.unwrap();
@@ -100,11 +92,7 @@ fn a_garbled_ticket_never_takes_the_hold() {
     for_all(
         &runtime,
         500,
-        (
-            any::<Index>(),
-            prop_oneof![3 => 0..2_usize, 1 => 2..60_usize],
-            "[ -~é]{0,3}",
-        ),
+        (any::<Index>(), prop_oneof![3 => 0..2_usize, 1 => 2..60_usize], "[ -~é]{0,3}"),
         async |(at, removed, inserted)| {
             let start = at.index(text.len() + 1);
             let mut garbled = text.clone();
@@ -133,15 +121,8 @@ fn any_url_connects_or_fails_without_showing_its_password() {
         100,
         (parts, any::<bool>()),
         async |((scheme, user, tail), with_password)| {
-            let login = if with_password {
-                format!("{user}:hunter2@")
-            } else {
-                String::new()
-            };
-            match builder()
-                .connect(format!("{scheme}{login}{}/{tail}", server.address()))
-                .await
-            {
+            let login = if with_password { format!("{user}:hunter2@") } else { String::new() };
+            match builder().connect(format!("{scheme}{login}{}/{tail}", server.address())).await {
                 Ok(client) => assert!(!client.mutex(NAME).is_locked().await.unwrap()),
                 Err(error) => {
                     assert!(
@@ -159,44 +140,33 @@ fn any_url_connects_or_fails_without_showing_its_password() {
 fn any_durations_work_or_fail_cleanly() {
     let runtime = runtime();
     let server = Server::start();
-    for_all(
-        &runtime,
-        100,
-        proptest::array::uniform8(any_duration()),
-        async |durations| {
-            let [turn, timeout, outage, lease, cap, wait, extension, delay] = durations;
-            let options = Client::builder()
-                .turn(turn)
-                .response_timeout(timeout)
-                .outage_limit(outage);
-            let mut outcomes = Vec::new();
-            for client in [
-                options.connect(server.url()).await,
-                Ok(Client::in_process()),
-            ] {
-                let client = match client {
-                    Ok(client) => client,
-                    Err(error) => {
-                        outcomes.push(Err(error));
-                        continue;
-                    }
-                };
-                let [leased, capped, plain] =
-                    ["leased", "capped", "plain"].map(|name| client.mutex(name));
-                outcomes.push(leased.with_lease(lease).try_lock_for(wait).await.map(drop));
-                outcomes.push(capped.with_max_hold(cap).try_lock().await.map(drop));
-                if let Ok(guard) = plain.lock().await {
-                    outcomes.push(guard.extend(extension).await);
-                    outcomes.push(guard.unlock_after(delay).await);
+    for_all(&runtime, 100, proptest::array::uniform8(any_duration()), async |durations| {
+        let [turn, timeout, outage, lease, cap, wait, extension, delay] = durations;
+        let options = Client::builder().turn(turn).response_timeout(timeout).outage_limit(outage);
+        let mut outcomes = Vec::new();
+        for client in [options.connect(server.url()).await, Ok(Client::in_process())] {
+            let client = match client {
+                Ok(client) => client,
+                Err(error) => {
+                    outcomes.push(Err(error));
+                    continue;
                 }
+            };
+            let [leased, capped, plain] =
+                ["leased", "capped", "plain"].map(|name| client.mutex(name));
+            outcomes.push(leased.with_lease(lease).try_lock_for(wait).await.map(drop));
+            outcomes.push(capped.with_max_hold(cap).try_lock().await.map(drop));
+            if let Ok(guard) = plain.lock().await {
+                outcomes.push(guard.extend(extension).await);
+                outcomes.push(guard.unlock_after(delay).await);
             }
-            for error in outcomes.into_iter().filter_map(Result::err) {
-                let expected = [ErrorKind::Invalid, ErrorKind::Unavailable];
-                assert!(expected.contains(&error.kind()), "{error}");
-            }
-            server.run(&["FLUSHALL"]);
-        },
-    );
+        }
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            let expected = [ErrorKind::Invalid, ErrorKind::Unavailable];
+            assert!(expected.contains(&error.kind()), "{error}");
+        }
+        server.run(&["FLUSHALL"]);
+    });
 }
 
 #[test]
@@ -208,10 +178,7 @@ fn a_corrupt_value_never_admits_a_writer() {
         "rl[12]:[wr][-+]:[0-9]{0,25}:.{0,8}".prop_map(String::into_bytes)
     ];
     for_all(&runtime, 200, values, async |value| {
-        run_bytes(
-            &rig.server,
-            &[b"SET", KEY.as_bytes(), &value, b"PX", b"600000"],
-        );
+        run_bytes(&rig.server, &[b"SET", KEY.as_bytes(), &value, b"PX", b"600000"]);
         assert!(!matches!(rig.a.mutex(NAME).try_lock().await, Ok(Some(_))));
         rig.a.inspect(NAME).await.unwrap();
         rig.a.list().await.unwrap();
@@ -231,17 +198,11 @@ fn corrupt_helper_keys_never_admit_a_second_holder() {
         let keys = rig.server.keys();
         reader.unlock().await.unwrap();
         waiter.granted().await.unlock().await.unwrap();
-        keys.into_iter()
-            .filter(|key| key != KEY)
-            .collect::<Vec<_>>()
+        keys.into_iter().filter(|key| key != KEY).collect::<Vec<_>>()
     });
     assert_eq!(helpers.len(), 4);
 
-    let damage = (
-        select(helpers),
-        select(&["SET", "ZADD", "HSET"]),
-        awkward_bytes(),
-    );
+    let damage = (select(helpers), select(&["SET", "ZADD", "HSET"]), awkward_bytes());
     for_all(&runtime, 100, vec(damage, 1..4), async |damage| {
         let guard = rig.b_enters().await;
         for (key, command, bytes) in &damage {
@@ -254,10 +215,7 @@ fn corrupt_helper_keys_never_admit_a_second_holder() {
         }
         let lock = rig.a.rwlock(NAME);
         assert!(!matches!(lock.try_read().await, Ok(Some(_))));
-        assert!(!matches!(
-            tokio::time::timeout(ms(10), lock.write()).await,
-            Ok(Ok(_))
-        ));
+        assert!(!matches!(tokio::time::timeout(ms(10), lock.write()).await, Ok(Ok(_))));
         let _described = rig.a.inspect(NAME).await;
         assert!(guard.is_held() && rig.is_taken());
 
@@ -279,9 +237,7 @@ fn stray_messages_grant_nothing() {
     let guard = runtime.block_on(rig.b_enters());
     let waiter = runtime.block_on(rig.wait(&rig.a));
     let channels = || rig.server.cmd::<Vec<String>>(&["PUBSUB", "CHANNELS"]);
-    runtime.block_on(eventually_async("the waiter subscribes", async || {
-        !channels().is_empty()
-    }));
+    runtime.block_on(eventually_async("the waiter subscribes", async || !channels().is_empty()));
     let channel = channels().remove(0);
 
     // Noise, and hand-overs that are well formed but name some other claim.
@@ -289,16 +245,11 @@ fn stray_messages_grant_nothing() {
         ("[0-9]{1,20}", "[0-9]{1,20}", "[a-z]{0,30}").prop_map(|(stamp, fence, claim)| {
             format!("{stamp}:{fence}:{}:{claim}{KEY}", claim.len()).into_bytes()
         });
-    for_all(
-        &runtime,
-        300,
-        prop_oneof![awkward_bytes(), hand_over],
-        async |message| {
-            run_bytes(&rig.server, &[b"PUBLISH", channel.as_bytes(), &message]);
-            assert!(rig.a.mutex(NAME).is_locked().await.unwrap());
-            assert!(waiter.is_waiting());
-        },
-    );
+    for_all(&runtime, 300, prop_oneof![awkward_bytes(), hand_over], async |message| {
+        run_bytes(&rig.server, &[b"PUBLISH", channel.as_bytes(), &message]);
+        assert!(rig.a.mutex(NAME).is_locked().await.unwrap());
+        assert!(waiter.is_waiting());
+    });
     runtime.block_on(async {
         guard.unlock().await.unwrap();
         let _guard = within(AT_ONCE, "the waiter enters", waiter.granted()).await;

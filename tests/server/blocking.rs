@@ -14,10 +14,7 @@ use crate::support::{failure, ms, secs};
 fn on_both_backends(check: impl Fn(&Client, &Client)) {
     let server = Server::start();
     let configured = block_on(builder().connect(server.url())).unwrap();
-    check(
-        &Client::connect(server.url()).unwrap(),
-        &Client::from(configured),
-    );
+    check(&Client::connect(server.url()).unwrap(), &Client::from(configured));
     let local = Client::in_process();
     check(&local, &local);
 }
@@ -46,25 +43,14 @@ fn threads_lose_no_update() {
 fn readers_writers_and_segments_work() {
     on_both_backends(|a, b| {
         let reader = a.rwlock(NAME).read().unwrap();
-        b.rwlock(NAME)
-            .try_read()
-            .unwrap()
-            .unwrap()
-            .unlock()
-            .unwrap();
+        b.rwlock(NAME).try_read().unwrap().unwrap().unlock().unwrap();
         assert!(b.rwlock(NAME).try_write_for(ms(500)).unwrap().is_none());
         let writer = reader.try_upgrade().unwrap().unwrap();
         assert!(b.rwlock(NAME).try_read().unwrap().is_none());
         writer.downgrade().unwrap().unlock().unwrap();
 
         let _guard = a.segmented(NAME, 8).unwrap().lock("key").unwrap();
-        assert!(
-            b.segmented(NAME, 8)
-                .unwrap()
-                .try_lock("key")
-                .unwrap()
-                .is_none()
-        );
+        assert!(b.segmented(NAME, 8).unwrap().try_lock("key").unwrap().is_none());
     });
 }
 

@@ -47,11 +47,7 @@ const NAMES: [&str; 2] = ["cart", NAME];
 async fn at_every_await(rig: &Rig, scenario: impl AsyncFn(&Cut)) {
     rig.proxy.delay(Direction::Both, ms(2));
     for step in 1.. {
-        let cut = Cut {
-            polls: step / 2,
-            once_woken: step % 2 == 1,
-            finished: Cell::new(false),
-        };
+        let cut = Cut { polls: step / 2, once_woken: step % 2 == 1, finished: Cell::new(false) };
         scenario(&cut).await;
         // A request may still be on its way, so an empty server alone would prove nothing.
         for client in [&rig.a, &rig.b] {
@@ -75,10 +71,8 @@ async fn at_every_await_of_acquiring<T>(rig: &Rig, acquire: impl AsyncFn() -> T)
     for rival in [&rig.a, &rig.b] {
         let array = rival.segmented("array", 1).await.unwrap();
         at_every_await(rig, async |cut| {
-            let guards = (
-                rival.mutex(NAME).lock().await.unwrap(),
-                array.lock("key").await.unwrap(),
-            );
+            let guards =
+                (rival.mutex(NAME).lock().await.unwrap(), array.lock("key").await.unwrap());
             let rival = tokio::spawn(async move {
                 sleep(ms(30)).await;
                 drop(guards);
@@ -97,14 +91,10 @@ async fn every_await_of_a_mutex() {
     at_every_await_of_acquiring(&rig, async || lock.lock().await.unwrap()).await;
     at_every_await_of_acquiring(&rig, async || lock.try_lock().await.unwrap()).await;
     at_every_await_of_acquiring(&rig, async || lock.try_lock_for(LONG).await.unwrap()).await;
-    at_every_await_of_acquiring(&rig, async || {
-        lock.try_lock_or_local_for(LONG).await.unwrap()
-    })
-    .await;
-    at_every_await_of_acquiring(&rig, async || {
-        lock.with_fixed_lease(LONG).lock().await.unwrap()
-    })
-    .await;
+    at_every_await_of_acquiring(&rig, async || lock.try_lock_or_local_for(LONG).await.unwrap())
+        .await;
+    at_every_await_of_acquiring(&rig, async || lock.with_fixed_lease(LONG).lock().await.unwrap())
+        .await;
     at_every_await_of_acquiring(&rig, async || {
         lock.with_owner(&Owner::new()).lock().await.unwrap()
     })
@@ -131,19 +121,14 @@ async fn every_await_of_segments_and_of_many_locks() {
     at_every_await_of_acquiring(&rig, async || array.lock("key").await.unwrap()).await;
     at_every_await_of_acquiring(&rig, async || array.lock_many(names).await.unwrap()).await;
     at_every_await_of_acquiring(&rig, async || a.lock_many(names).await.unwrap()).await;
-    at_every_await_of_acquiring(&rig, async || {
-        a.try_lock_many_for(names, LONG).await.unwrap()
-    })
-    .await;
+    at_every_await_of_acquiring(&rig, async || a.try_lock_many_for(names, LONG).await.unwrap())
+        .await;
     at_every_await(&rig, async |cut| {
         drop(cut.run(a.lock_many(names).await.unwrap().unlock()).await)
     })
     .await;
     at_every_await(&rig, async |cut| {
-        drop(
-            cut.run(a.lock_many(names).await.unwrap().extend(LONG * 2))
-                .await,
-        )
+        drop(cut.run(a.lock_many(names).await.unwrap().extend(LONG * 2)).await)
     })
     .await;
 }
@@ -152,40 +137,24 @@ async fn every_await_of_segments_and_of_many_locks() {
 async fn every_await_of_a_guard() {
     let rig = Rig::start().await;
     let guard = async || rig.a.mutex(NAME).lock().await.unwrap();
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(guard().await.unlock()).await)
-    })
-    .await;
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(guard().await.extend(LONG * 2)).await)
-    })
-    .await;
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(guard().await.run(|_| sleep(ms(5)))).await)
-    })
-    .await;
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(guard().await.unlock_after(ms(100))).await)
-    })
-    .await;
+    at_every_await(&rig, async |cut| drop(cut.run(guard().await.unlock()).await)).await;
+    at_every_await(&rig, async |cut| drop(cut.run(guard().await.extend(LONG * 2)).await)).await;
+    at_every_await(&rig, async |cut| drop(cut.run(guard().await.run(|_| sleep(ms(5)))).await))
+        .await;
+    at_every_await(&rig, async |cut| drop(cut.run(guard().await.unlock_after(ms(100))).await))
+        .await;
 }
 
 #[tokio::test]
 async fn every_await_of_a_conversion() {
     let rig = Rig::start().await;
     let lock = rig.a.rwlock(NAME);
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(lock.write().await.unwrap().downgrade()).await)
-    })
-    .await;
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(lock.read().await.unwrap().try_upgrade()).await)
-    })
-    .await;
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(lock.read().await.unwrap().unlock()).await)
-    })
-    .await;
+    at_every_await(&rig, async |cut| drop(cut.run(lock.write().await.unwrap().downgrade()).await))
+        .await;
+    at_every_await(&rig, async |cut| drop(cut.run(lock.read().await.unwrap().try_upgrade()).await))
+        .await;
+    at_every_await(&rig, async |cut| drop(cut.run(lock.read().await.unwrap().unlock()).await))
+        .await;
 }
 
 #[tokio::test]
@@ -194,13 +163,7 @@ async fn every_await_of_a_ticket() {
     let lock = rig.a.mutex(NAME);
     at_every_await(&rig, async |cut| {
         if let Some(ticket) = cut.run(lock.lock().await.unwrap().detach()).await {
-            rig.b
-                .resume(&ticket.unwrap())
-                .await
-                .unwrap()
-                .unlock()
-                .await
-                .unwrap();
+            rig.b.resume(&ticket.unwrap()).await.unwrap().unlock().await.unwrap();
         }
     })
     .await;
@@ -220,26 +183,17 @@ async fn every_await_of_a_client() {
     let rig = Rig::start().await;
     let connect = || builder().connect(rig.proxy.url());
     at_every_await(&rig, async |cut| drop(cut.run(connect()).await)).await;
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(rig.a.segmented("array", 1)).await)
-    })
-    .await;
+    at_every_await(&rig, async |cut| drop(cut.run(rig.a.segmented("array", 1)).await)).await;
     at_every_await(&rig, async |cut| drop(cut.run(rig.a.inspect(NAME)).await)).await;
     at_every_await(&rig, async |cut| drop(cut.run(rig.a.list()).await)).await;
-    at_every_await(&rig, async |cut| {
-        drop(cut.run(rig.a.force_unlock(NAME)).await)
-    })
-    .await;
+    at_every_await(&rig, async |cut| drop(cut.run(rig.a.force_unlock(NAME)).await)).await;
     at_every_await(&rig, async |cut| {
         let client = connect().await.unwrap();
         let _guard = client.mutex(NAME).lock().await.unwrap();
         drop(cut.run(client.shutdown()).await);
     })
     .await;
-    eventually_async("only a is still connected", async || {
-        rig.proxy.open_connections() <= 2
-    })
-    .await;
+    eventually_async("only a is still connected", async || rig.proxy.open_connections() <= 2).await;
 }
 
 #[tokio::test]

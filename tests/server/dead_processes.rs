@@ -11,9 +11,7 @@ use crate::support::{LONG, await_waiters, ms, secs, within};
 /// Puts `count` processes in the line of the busy lock.
 async fn line_up(rig: &Rig, count: usize) -> Vec<Process> {
     let ahead = rig.b.inspect(NAME).await.unwrap().waiters.len();
-    let children = (0..count)
-        .map(|_| child::spawn(&rig.server, "write", LONG))
-        .collect();
+    let children = (0..count).map(|_| child::spawn(&rig.server, "write", LONG)).collect();
     await_waiters(&rig.b, NAME, ahead + count).await;
     children
 }
@@ -75,9 +73,7 @@ async fn a_killed_holder_costs_its_lease() {
     let waiter = rig.wait(&rig.a).await;
     holder.kill();
     let killed = Instant::now();
-    let lease_left = rig.b.inspect(NAME).await.unwrap().holders[0]
-        .lease_left
-        .unwrap();
+    let lease_left = rig.b.inspect(NAME).await.unwrap().holders[0].lease_left.unwrap();
     let _guard = waiter.granted().await;
     assert!((lease_left - ms(10)..secs(3)).contains(&killed.elapsed()));
 }
@@ -99,13 +95,7 @@ async fn a_holder_stopped_past_its_lease_knows_it_and_spares_the_next() {
 #[tokio::test]
 async fn a_killed_readers_share_lapses_while_another_renews() {
     let rig = Rig::start().await;
-    let alive = rig
-        .a
-        .rwlock(NAME)
-        .with_lease(ms(1500))
-        .read()
-        .await
-        .unwrap();
+    let alive = rig.a.rwlock(NAME).with_lease(ms(1500)).read().await.unwrap();
     let dead = child::holder(&rig.server, "read", ms(1500));
     let readers = async || rig.b.inspect(NAME).await.unwrap().holders.len();
     assert_eq!(readers().await, 2);

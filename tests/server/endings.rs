@@ -26,12 +26,7 @@ async fn the_loss_of_the_largest_group_spares_other_locks() {
     let rig = Rig::start().await;
     let other = rig.a_holds(secs(3)).await;
     let names = (0..4096).map(|index| format!("member-{index}"));
-    let group = rig
-        .a
-        .with_fixed_lease(secs(4))
-        .lock_many(names)
-        .await
-        .unwrap();
+    let group = rig.a.with_fixed_lease(secs(4)).lock_many(names).await.unwrap();
     soon("the group is lost", group.lost()).await;
     other.extend(secs(3)).await.unwrap();
 }
@@ -68,10 +63,7 @@ async fn a_shutdown_that_times_out_ends_the_calls_under_way() {
     rig.server.freeze();
     let both = async { tokio::join!(biased; guard.run(async |_| 7), rig.a.shutdown()) };
     let (value, shutdown) = soon("both end", both).await;
-    assert_eq!(
-        (value.unwrap(), failure(shutdown)),
-        (7, ErrorKind::Unavailable)
-    );
+    assert_eq!((value.unwrap(), failure(shutdown)), (7, ErrorKind::Unavailable));
 }
 
 #[tokio::test]
@@ -92,10 +84,7 @@ async fn an_extension_that_failed_but_ran_ends_with_the_hold() {
 #[test]
 fn a_release_left_on_an_idle_runtime_is_not_in_the_way() {
     let (server, idle) = (Server::start(), runtime());
-    let lock = idle
-        .block_on(builder().connect(server.url()))
-        .unwrap()
-        .mutex(NAME);
+    let lock = idle.block_on(builder().connect(server.url())).unwrap().mutex(NAME);
     idle.block_on(async { drop(lock.lock().await.unwrap()) });
     // On a stalled machine the time may run out, but the lock is never busy.
     let outcome = runtime().block_on(lock.try_lock_for(ms(200)));
@@ -115,14 +104,7 @@ async fn a_resumed_hold_admits_its_owners_waiting_tasks() {
 
 #[tokio::test]
 async fn in_process_fences_rise_from_one_client_to_the_next() {
-    let fence = async || {
-        Client::in_process()
-            .mutex(NAME)
-            .lock()
-            .await
-            .unwrap()
-            .fence()
-    };
+    let fence = async || Client::in_process().mutex(NAME).lock().await.unwrap().fence();
     let (before, since) = (fence().await, Instant::now());
     eventually("the clock moves on", || since.elapsed() > ms(1));
     assert!(fence().await > before);
@@ -130,9 +112,7 @@ async fn in_process_fences_rise_from_one_client_to_the_next() {
 
 #[tokio::test]
 async fn a_server_that_quotes_the_handshake_does_not_reveal_the_password() {
-    let server = Server::builder()
-        .args(["--rename-command", "HELLO", ""])
-        .start();
+    let server = Server::builder().args(["--rename-command", "HELLO", ""]).start();
     let url = format!("redis://:{}@{}", "hunter2".repeat(30), server.address());
     let error = Client::connect(url).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);

@@ -29,8 +29,7 @@ async fn fences_rise_from_a_counter_that_is_ahead_of_the_clock() {
     let mut latest = next_fence(&rig.a).await;
     // The state of a server whose clock has just stepped back by an hour.
     let counter = rig.server.keys().pop().unwrap();
-    rig.server
-        .run(&["INCRBY", &counter, &HOUR_IN_MICROS.to_string()]);
+    rig.server.run(&["INCRBY", &counter, &HOUR_IN_MICROS.to_string()]);
     latest += HOUR_IN_MICROS << 10;
     for client in [&rig.a, &rig.b].repeat(10) {
         let fence = next_fence(client).await;

@@ -26,60 +26,31 @@ async fn free_locks_leave_one_counter_and_one_record_for_each_array() {
 
     rig.await_clean().await;
     assert_eq!(rig.server.keys().len(), 2);
-    eventually_async("no subscription is left", async || {
-        channels(&rig.server).is_empty()
-    })
-    .await;
+    eventually_async("no subscription is left", async || channels(&rig.server).is_empty()).await;
     assert!(rig.proxy.open_connections() <= 2);
 }
 
 #[tokio::test]
 async fn every_key_and_channel_starts_with_the_prefix() {
     let server = Server::start();
-    let connect = async || {
-        builder()
-            .prefix("app[1]*:")
-            .connect(server.url())
-            .await
-            .unwrap()
-    };
+    let connect = async || builder().prefix("app[1]*:").connect(server.url()).await.unwrap();
     let (a, b) = (connect().await, connect().await);
-    let _segment = a
-        .segmented("array", 4)
-        .await
-        .unwrap()
-        .lock("key")
-        .await
-        .unwrap();
+    let _segment = a.segmented("array", 4).await.unwrap().lock("key").await.unwrap();
     let _reader = a.rwlock(NAME).read().await.unwrap();
     let _waiter = tokio::spawn(async move { b.mutex(NAME).lock().await });
     await_waiters(&a, NAME, 1).await;
-    eventually_async("the waiter subscribes", async || {
-        !channels(&server).is_empty()
-    })
-    .await;
+    eventually_async("the waiter subscribes", async || !channels(&server).is_empty()).await;
 
     let names = [server.keys(), channels(&server)].concat();
-    assert!(
-        names.iter().all(|name| name.starts_with("app[1]*:")),
-        "{names:?}"
-    );
+    assert!(names.iter().all(|name| name.starts_with("app[1]*:")), "{names:?}");
 }
 
 #[tokio::test]
 async fn the_list_scans_its_own_prefix_only() {
     let rig = Rig::start().await;
-    let starred = builder()
-        .prefix("l*:")
-        .connect(rig.server.url())
-        .await
-        .unwrap();
+    let starred = builder().prefix("l*:").connect(rig.server.url()).await.unwrap();
     let _own = starred.mutex(NAME).lock().await.unwrap();
-    let _others = rig
-        .a
-        .lock_many((0..3000).map(|number| number.to_string()))
-        .await
-        .unwrap();
+    let _others = rig.a.lock_many((0..3000).map(|number| number.to_string())).await.unwrap();
     assert_eq!(starred.list().await.unwrap().len(), 1);
     assert_eq!(rig.b.list().await.unwrap().len(), 3000);
     assert_eq!(rig.server.calls("keys"), 0);

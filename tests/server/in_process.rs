@@ -35,22 +35,14 @@ async fn waits_and_caps_follow_the_paused_clock() {
     let guard = lock.with_max_hold(secs(3600)).lock().await.unwrap();
     assert!(lock.try_lock_for(secs(600)).await.unwrap().is_none());
     assert!((secs(600)..secs(601)).contains(&start.elapsed()));
-    assert_eq!(
-        failure(guard.run(|_| sleep(secs(7200))).await),
-        ErrorKind::Lost
-    );
+    assert_eq!(failure(guard.run(|_| sleep(secs(7200))).await), ErrorKind::Lost);
     assert!((secs(3560)..secs(3610)).contains(&start.elapsed()));
 }
 
 #[tokio::test(start_paused = true)]
 async fn unlock_after_follows_the_paused_clock() {
     let lock = Client::in_process().mutex(NAME);
-    lock.lock()
-        .await
-        .unwrap()
-        .unlock_after(secs(3600))
-        .await
-        .unwrap();
+    lock.lock().await.unwrap().unlock_after(secs(3600)).await.unwrap();
     sleep(secs(3590)).await;
     assert!(lock.is_locked().await.unwrap());
     sleep(secs(20)).await;
@@ -69,12 +61,5 @@ async fn force_unlock_signals_the_loss_at_once() {
 #[tokio::test]
 async fn separate_clients_share_nothing() {
     let _guard = Client::in_process().mutex(NAME).lock().await.unwrap();
-    assert!(
-        Client::in_process()
-            .mutex(NAME)
-            .try_lock()
-            .await
-            .unwrap()
-            .is_some()
-    );
+    assert!(Client::in_process().mutex(NAME).try_lock().await.unwrap().is_some());
 }

@@ -13,13 +13,7 @@ use crate::support::{LONG, Primitive, failure, ms, secs, within};
 async fn a_holder_that_is_cut_off_knows_before_the_next_enters() {
     let cut_off = Primitive::ALL.map(async |primitive| {
         let rig = Rig::start().await;
-        let guard = primitive
-            .on(&rig.a)
-            .await
-            .with_lease(secs(1))
-            .lock()
-            .await
-            .unwrap();
+        let guard = primitive.on(&rig.a).await.with_lease(secs(1)).lock().await.unwrap();
         rig.proxy.black_hole(Direction::Both);
         let next = primitive.on(&rig.b).await.lock().await.unwrap();
         assert!(!guard.is_held());
@@ -76,10 +70,8 @@ async fn renewals_come_every_third_of_the_lease_and_in_batches() {
     let guard = rig.a.with_lease(secs(3)).lock_many(&names).await.unwrap();
     let first_deadline = guard.valid_until();
     rig.server.reset_stats();
-    eventually_async("all are renewed", async || {
-        guard.valid_until() > first_deadline + ms(500)
-    })
-    .await;
+    eventually_async("all are renewed", async || guard.valid_until() > first_deadline + ms(500))
+        .await;
     assert!(first_deadline > Instant::now() + secs(1));
     assert!(rig.server.script_calls() < 50);
 }

@@ -112,15 +112,7 @@ async fn shutdown_marks_guards_lost_before_it_releases_them() {
 
 #[tokio::test]
 async fn a_dropped_client_closes_its_connections() {
-    let Rig {
-        a,
-        proxy,
-        server: _server,
-        ..
-    } = Rig::warm().await;
+    let Rig { a, proxy, server: _server, .. } = Rig::warm().await;
     drop(a);
-    eventually_async("the connections close", async || {
-        proxy.open_connections() == 0
-    })
-    .await;
+    eventually_async("the connections close", async || proxy.open_connections() == 0).await;
 }

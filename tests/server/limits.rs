@@ -39,16 +39,7 @@ async fn assert_limits_hold(client: &Client) {
         ];
         assert_eq!(kinds, [Invalid; 3], "{lease:?}");
     }
-    assert_eq!(
-        failure(
-            client
-                .mutex(NAME)
-                .with_max_hold(Duration::ZERO)
-                .lock()
-                .await
-        ),
-        Invalid
-    );
+    assert_eq!(failure(client.mutex(NAME).with_max_hold(Duration::ZERO).lock().await), Invalid);
     for count in [0, 65_537, u32::MAX] {
         assert_eq!(failure(client.segmented(NAME, count).await), Invalid);
     }
@@ -69,36 +60,16 @@ async fn the_limits_are_the_same_in_process() {
 
 #[tokio::test]
 async fn the_limits_themselves_work() {
-    let Rig {
-        a,
-        server: _server,
-        proxy: _proxy,
-        ..
-    } = Rig::start().await;
+    let Rig { a, server: _server, proxy: _proxy, .. } = Rig::start().await;
     for lease in [ms(50), MONTH] {
         assert!(
-            a.mutex("x")
-                .with_lease(lease)
-                .try_lock_for(Duration::MAX)
-                .await
-                .unwrap()
-                .is_some()
+            a.mutex("x").with_lease(lease).try_lock_for(Duration::MAX).await.unwrap().is_some()
         );
     }
     let array = a.segmented("x".repeat(4096), 65_536).await.unwrap();
-    array
-        .segment(65_535)
-        .write()
-        .await
-        .unwrap()
-        .unlock()
-        .await
-        .unwrap();
+    array.segment(65_535).write().await.unwrap().unlock().await.unwrap();
     assert_eq!(failure(array.segment(65_536).write().await), Invalid);
-    let guard = a
-        .try_lock_many_for(names(4096), Duration::MAX)
-        .await
-        .unwrap();
+    let guard = a.try_lock_many_for(names(4096), Duration::MAX).await.unwrap();
     guard.unwrap().unlock().await.unwrap();
 }
 
@@ -123,16 +94,8 @@ async fn bad_options_and_urls_open_no_connection() {
     ] {
         assert_eq!(failure(options.connect(&url).await), Invalid);
     }
-    for url in [
-        url.replace("redis", "http"),
-        format!("{url}/first"),
-        format!("{url}00000"),
-    ] {
-        assert_eq!(
-            failure(builder().lazy().connect(&url).await),
-            Invalid,
-            "{url}"
-        );
+    for url in [url.replace("redis", "http"), format!("{url}/first"), format!("{url}00000")] {
+        assert_eq!(failure(builder().lazy().connect(&url).await), Invalid, "{url}");
     }
     assert_eq!(rig.proxy.traffic().connections, 0);
 }

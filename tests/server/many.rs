@@ -19,11 +19,7 @@ async fn free_locks_are_taken_in_one_round_trip() {
     rig.proxy.delay(Direction::Replies, ms(100));
     for count in [2, 50, 200] {
         rig.proxy.take_traffic();
-        let guard = rig
-            .a
-            .lock_many((0..count).map(|number| number.to_string()))
-            .await
-            .unwrap();
+        let guard = rig.a.lock_many((0..count).map(|number| number.to_string())).await.unwrap();
         assert_eq!(rig.proxy.traffic().round_trips, 1, "{count} locks");
         guard.unlock().await.unwrap();
     }
@@ -35,14 +31,7 @@ fn overlapping_calls_always_finish_and_never_share_a_lock() {
     let rig = runtime.block_on(Rig::start());
     let clients = [rig.a.clone(), rig.b.clone(), runtime.block_on(rig.client())];
     // A call is a client, the names, and perhaps a time after which it is cancelled.
-    let calls = vec(
-        (
-            0..3_usize,
-            vec("[a-f]", 1..6),
-            option::weighted(0.25, 0..5_u64),
-        ),
-        2..12,
-    );
+    let calls = vec((0..3_usize, vec("[a-f]", 1..6), option::weighted(0.25, 0..5_u64)), 2..12);
 
     for_all(&runtime, 100, calls, async |calls| {
         let held = RefCell::new(BTreeSet::new());

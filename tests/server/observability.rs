@@ -14,17 +14,9 @@ const PASSWORD: &str = "open-sesame";
 async fn eventful_life() -> Vec<String> {
     let server = Server::builder().password(PASSWORD).proxied().start();
     let url = format!("redis://:{PASSWORD}@{}", server.address());
-    let connect = async || {
-        Client::builder()
-            .lease(secs(2))
-            .connect(&url)
-            .await
-            .unwrap()
-    };
+    let connect = async || Client::builder().lease(secs(2)).connect(&url).await.unwrap();
     let (a, b) = (connect().await, connect().await);
-    Client::connect(url.replace('@', "-mistyped@"))
-        .await
-        .unwrap_err();
+    Client::connect(url.replace('@', "-mistyped@")).await.unwrap_err();
 
     let first = a.mutex(NAME).lock().await.unwrap();
     let first_value = server.cmd(&["GET", KEY]);
@@ -43,9 +35,7 @@ async fn eventful_life() -> Vec<String> {
 #[test]
 fn events_name_the_lock_and_show_no_token_or_password() {
     if child_role().is_some() {
-        tracing_subscriber::fmt()
-            .with_max_level(Level::TRACE)
-            .init();
+        tracing_subscriber::fmt().with_max_level(Level::TRACE).init();
         for value in eventful_life() {
             let claim = value.splitn(4, ':').last().unwrap();
             println!("token {claim:.16}");
@@ -60,18 +50,11 @@ fn events_name_the_lock_and_show_no_token_or_password() {
         std::iter::from_fn(|| child.next_line()).partition(|line| line.starts_with("token "));
     assert!(child.wait().success());
 
-    let is_loss_warning = |line: &String| {
-        ["WARN", "redlatch", NAME]
-            .iter()
-            .all(|word| line.contains(word))
-    };
+    let is_loss_warning =
+        |line: &String| ["WARN", "redlatch", NAME].iter().all(|word| line.contains(word));
     assert!(log.iter().any(is_loss_warning), "{log:#?}");
     assert_eq!(tokens.len(), 2);
-    for secret in tokens
-        .iter()
-        .map(|line| &line["token ".len()..])
-        .chain([PASSWORD])
-    {
+    for secret in tokens.iter().map(|line| &line["token ".len()..]).chain([PASSWORD]) {
         assert!(!log.concat().contains(secret), "{secret} in {log:#?}");
     }
 }

@@ -74,11 +74,7 @@ async fn next_after_a_local_unlock(rig: &Rig, pause: Duration) -> &'static str {
 async fn a_client_keeps_the_lock_for_one_turn_only() {
     for (turn, pause, next) in [(secs(20), 0, "a"), (ms(50), 100, "b"), (ms(0), 0, "b")] {
         let rig = Rig::with(builder().turn(turn)).await;
-        assert_eq!(
-            next_after_a_local_unlock(&rig, ms(pause)).await,
-            next,
-            "{turn:?}"
-        );
+        assert_eq!(next_after_a_local_unlock(&rig, ms(pause)).await, next, "{turn:?}");
     }
 }
 

@@ -22,11 +22,7 @@ async fn every_try_fails_on_time() {
             // The second of each pair waits in the local queue.
             let (first, second) =
                 tokio::join!(lock.try_lock_for(ms(0)), lock.try_lock_for(ms(300)));
-            [
-                failure(first),
-                failure(second),
-                failure(lock.try_lock().await),
-            ]
+            [failure(first), failure(second), failure(lock.try_lock().await)]
         });
         let kinds = within(secs(3), "the tries fail", join_all(tries)).await;
         assert_eq!(kinds.concat(), [ErrorKind::Unavailable; 9]);
@@ -48,10 +44,8 @@ async fn lock_waits_for_an_absent_server_up_to_the_outage_limit() {
         let rig = Rig::with(builder().outage_limit(secs(1))).await;
         outage(&rig.server);
         let (lock, start) = (rig.a.mutex(NAME), Instant::now());
-        let (first, second) = within(secs(5), "both fail", async {
-            tokio::join!(lock.lock(), lock.lock())
-        })
-        .await;
+        let (first, second) =
+            within(secs(5), "both fail", async { tokio::join!(lock.lock(), lock.lock()) }).await;
         assert!(start.elapsed() > ms(900));
         assert_eq!(failure(second), ErrorKind::Unavailable);
         let message = first.unwrap_err().to_string();
@@ -79,17 +73,12 @@ async fn a_changed_password_is_refused_at_once() {
     let url = format!("redis://:first-secret@{}", server.address());
     let client = builder().connect(&url).await.unwrap();
     let mut change = redis::pipe();
-    change
-        .cmd("CONFIG")
-        .arg(&["SET", "requirepass", "second-secret"]);
+    change.cmd("CONFIG").arg(&["SET", "requirepass", "second-secret"]);
     change.cmd("CLIENT").arg(&["KILL", "TYPE", "normal"]);
     change.exec(&mut server.connection().unwrap()).unwrap();
 
     let locked = within(AT_ONCE, "the refusal", client.mutex(NAME).lock()).await;
-    for error in [
-        locked.unwrap_err(),
-        builder().connect(&url).await.unwrap_err(),
-    ] {
+    for error in [locked.unwrap_err(), builder().connect(&url).await.unwrap_err()] {
         assert_eq!(error.kind(), ErrorKind::Refused);
         assert!(!format!("{error} {error:?} {client:?}").contains("secret"));
     }
@@ -101,12 +90,7 @@ async fn a_waiter_rides_out_a_restart() {
     let before = rig.b.mutex(NAME).with_lease(secs(3)).lock().await.unwrap();
     let waiter = rig.wait(&rig.a).await;
     rig.server.restart();
-    assert!(
-        within(secs(3), "the waiter enters", waiter.granted())
-            .await
-            .fence()
-            > before.fence()
-    );
+    assert!(within(secs(3), "the waiter enters", waiter.granted()).await.fence() > before.fence());
     before.lost().await;
 }
 
@@ -141,12 +125,7 @@ async fn only_a_lazy_client_starts_without_its_server() {
     let eager = within(secs(5), "connecting fails", builder().connect(server.url())).await;
     assert_eq!(failure(eager), ErrorKind::Unavailable);
 
-    let lock = builder()
-        .lazy()
-        .connect(server.url())
-        .await
-        .unwrap()
-        .mutex(NAME);
+    let lock = builder().lazy().connect(server.url()).await.unwrap().mutex(NAME);
     assert_eq!(failure(lock.try_lock().await), ErrorKind::Unavailable);
     server.restart();
     assert!(lock.try_lock_for(secs(1)).await.unwrap().is_some());
@@ -172,14 +151,6 @@ async fn the_local_fallback_is_explicit_and_excludes_the_clients_own_tasks() {
 #[tokio::test]
 async fn a_refusal_does_not_fall_back() {
     let server = Server::builder().password("secret").start();
-    let lock = builder()
-        .lazy()
-        .connect(server.url())
-        .await
-        .unwrap()
-        .mutex(NAME);
-    assert_eq!(
-        failure(lock.try_lock_or_local_for(secs(5)).await),
-        ErrorKind::Refused
-    );
+    let lock = builder().lazy().connect(server.url()).await.unwrap().mutex(NAME);
+    assert_eq!(failure(lock.try_lock_or_local_for(secs(5)).await), ErrorKind::Refused);
 }

@@ -8,9 +8,7 @@ use crate::rig::{KEY, NAME, Rig};
 use crate::support::{LONG, failure, ms, secs, within};
 
 fn plain_lock(server: &Server, millis: &str) -> bool {
-    server
-        .cmd::<Option<String>>(&["SET", KEY, "token", "NX", "PX", millis])
-        .is_some()
+    server.cmd::<Option<String>>(&["SET", KEY, "token", "NX", "PX", millis]).is_some()
 }
 
 #[tokio::test]
@@ -45,14 +43,7 @@ async fn a_plain_holder_keeps_everyone_out_and_its_token_is_untouched() {
 async fn a_plain_hold_that_expires_admits_a_reader() {
     let rig = Rig::start().await;
     assert!(plain_lock(&rig.server, "300"));
-    assert!(
-        rig.a
-            .rwlock(NAME)
-            .try_read_for(secs(3))
-            .await
-            .unwrap()
-            .is_some()
-    );
+    assert!(rig.a.rwlock(NAME).try_read_for(secs(3)).await.unwrap().is_some());
 }
 
 #[tokio::test]
@@ -71,11 +62,7 @@ async fn a_plain_holder_is_shown_as_foreign_and_can_be_removed() {
 async fn a_key_of_another_type_is_a_conflict_and_is_never_changed() {
     let rig = Rig::start().await;
     let a = &rig.a;
-    for create in [
-        &["RPUSH", KEY, "1"][..],
-        &["HSET", KEY, "1", "1"],
-        &["ZADD", KEY, "1", "1"],
-    ] {
+    for create in [&["RPUSH", KEY, "1"][..], &["HSET", KEY, "1", "1"], &["ZADD", KEY, "1", "1"]] {
         rig.server.run(create);
         let state = || rig.server.cmd::<Vec<u8>>(&["DUMP", KEY]);
         let before = state();
@@ -87,13 +74,7 @@ async fn a_key_of_another_type_is_a_conflict_and_is_never_changed() {
             failure(a.force_unlock(NAME).await),
         ];
         assert_eq!(kinds, [ErrorKind::Conflict; 5]);
-        assert!(
-            a.list()
-                .await
-                .unwrap()
-                .iter()
-                .all(|info| info.name != NAME.as_bytes())
-        );
+        assert!(a.list().await.unwrap().iter().all(|info| info.name != NAME.as_bytes()));
         assert_eq!((state(), rig.server.cmd(&["PTTL", KEY])), (before, -1));
         rig.server.run(&["DEL", KEY]);
         rig.await_clean().await;

@@ -13,9 +13,7 @@ use crate::support::{LONG, Primitive, failure, ms, secs, within};
 /// Awaits `call`, whose first reply is lost after the server has acted.
 async fn with_reply_lost<T>(rig: &Rig, call: impl Future<Output = redlatch::Result<T>>) -> T {
     rig.proxy.drop_next_reply();
-    let value = within(secs(5), "the call is sent again", call)
-        .await
-        .unwrap();
+    let value = within(secs(5), "the call is sent again", call).await.unwrap();
     assert_eq!(rig.proxy.take_traffic().dropped_replies, 1);
     value
 }
@@ -106,10 +104,7 @@ async fn a_request_that_was_overtaken_leaves_the_next_holder_alone() {
 
     let calls = rig.server.script_calls();
     rig.proxy.heal();
-    eventually_async("the first copy arrives", async || {
-        rig.server.script_calls() > calls
-    })
-    .await;
+    eventually_async("the first copy arrives", async || rig.server.script_calls() > calls).await;
     next.unlock().await.unwrap();
 }
 
@@ -146,13 +141,7 @@ async fn a_late_copy_that_takes_the_lock_again_is_undone_by_a_failed_detach() {
 async fn a_slow_reply_shortens_the_hold() {
     let rig = Rig::warm().await;
     rig.proxy.delay(Direction::Replies, ms(200));
-    let guard = rig
-        .a
-        .mutex(NAME)
-        .with_fixed_lease(secs(2))
-        .lock()
-        .await
-        .unwrap();
+    let guard = rig.a.mutex(NAME).with_fixed_lease(secs(2)).lock().await.unwrap();
     assert!(guard.valid_until() < Instant::now() + ms(1800));
 }
 
@@ -160,13 +149,7 @@ async fn a_slow_reply_shortens_the_hold() {
 async fn a_grant_that_arrives_expired_is_not_returned() {
     let rig = Rig::warm().await;
     rig.proxy.delay(Direction::Replies, ms(150));
-    match rig
-        .a
-        .mutex(NAME)
-        .with_fixed_lease(ms(100))
-        .try_lock_for(secs(1))
-        .await
-    {
+    match rig.a.mutex(NAME).with_fixed_lease(ms(100)).try_lock_for(secs(1)).await {
         Ok(guard) => assert!(guard.is_none()),
         refused => assert_eq!(failure(refused), ErrorKind::Unavailable),
     }
@@ -183,10 +166,7 @@ async fn a_release_just_after_the_refusal_is_not_missed() {
         let waiter = tokio::spawn(async move { client.mutex(NAME).lock().await });
         sleep(ms(pause)).await;
         guard.unlock().await.unwrap();
-        let _guard = within(AT_ONCE, "the waiter enters", waiter)
-            .await
-            .unwrap()
-            .unwrap();
+        let _guard = within(AT_ONCE, "the waiter enters", waiter).await.unwrap().unwrap();
     }
 }
 

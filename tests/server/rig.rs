@@ -40,12 +40,7 @@ impl Rig {
         let proxy = Proxy::start(server.port());
         let a = options.connect(proxy.url()).await.unwrap();
         let b = builder().connect(server.url()).await.unwrap();
-        Self {
-            a,
-            b,
-            proxy,
-            server,
-        }
+        Self { a, b, proxy, server }
     }
 
     /// A rig whose client `a` has opened its connections and loaded its scripts, so that the
@@ -53,14 +48,7 @@ impl Rig {
     pub async fn warm() -> Self {
         let rig = Self::start().await;
         eventually_async("the connections are open and idle", async || {
-            rig.a
-                .mutex("warm-up")
-                .lock()
-                .await
-                .unwrap()
-                .unlock()
-                .await
-                .unwrap();
+            rig.a.mutex("warm-up").lock().await.unwrap().unlock().await.unwrap();
             rig.proxy.take_traffic();
             sleep(ms(100)).await;
             rig.proxy.open_connections() == 2 && rig.proxy.traffic() == Default::default()
@@ -92,9 +80,7 @@ impl Rig {
 
     /// Takes the lock with `b`, which must not take long.
     pub async fn b_enters(&self) -> MutexGuard {
-        within(AT_ONCE, "b enters", self.b.mutex(NAME).lock())
-            .await
-            .unwrap()
+        within(AT_ONCE, "b enters", self.b.mutex(NAME).lock()).await.unwrap()
     }
 
     pub fn is_taken(&self) -> bool {
@@ -103,12 +89,7 @@ impl Rig {
 
     pub async fn await_clean(&self) {
         let is_clean = async || self.server.keys().iter().all(|key| is_permanent(key));
-        within(
-            AT_ONCE,
-            "no key is left",
-            eventually_async("no key is left", is_clean),
-        )
-        .await;
+        within(AT_ONCE, "no key is left", eventually_async("no key is left", is_clean)).await;
     }
 }
 

@@ -12,13 +12,7 @@ async fn an_emptied_script_cache_goes_unnoticed() {
     let flush = || rig.server.run(&["SCRIPT", "FLUSH"]);
     for primitive in Primitive::ALL {
         flush();
-        let guard = primitive
-            .on(&rig.a)
-            .await
-            .with_lease(secs(2))
-            .lock()
-            .await
-            .unwrap();
+        let guard = primitive.on(&rig.a).await.with_lease(secs(2)).lock().await.unwrap();
         let deadline = guard.valid_until();
         flush();
         eventually_async("a renewal", async || guard.valid_until() > deadline).await;
@@ -38,10 +32,7 @@ async fn a_full_server_refuses_new_holds_and_keeps_the_old_ones_working() {
 
     let refused = within(AT_ONCE, "the refusal", rig.b.mutex("new").lock()).await;
     assert_eq!(failure(refused), ErrorKind::Refused);
-    assert_eq!(
-        failure(rig.b.rwlock("new").read().await),
-        ErrorKind::Refused
-    );
+    assert_eq!(failure(rig.b.rwlock("new").read().await), ErrorKind::Refused);
 
     let deadline = reader.valid_until();
     let are_renewed = async || writer.valid_until().min(reader.valid_until()) > deadline;

@@ -11,18 +11,15 @@ use crate::support::*;
 
 fn set_password(server: &Server, password: &str) {
     let password = format!(">{password}");
-    server.run(&[
-        "ACL", "SETUSER", "app", "reset", "on", &password, "~*", "&*", "+@all",
-    ]);
+    server.run(&["ACL", "SETUSER", "app", "reset", "on", &password, "~*", "&*", "+@all"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn credentials_come_from_the_url_or_the_builder() {
     let server = Server::builder().password("admin").start();
     set_password(&server, "p@ss/word");
-    let by_url = Client::connect(format!("redis://app:p%40ss%2Fword@{}", server.address()))
-        .await
-        .unwrap();
+    let by_url =
+        Client::connect(format!("redis://app:p%40ss%2Fword@{}", server.address())).await.unwrap();
     let builder = Client::builder().credentials(Credentials::new("app", "p@ss/word"));
     assert_hides(&builder, "p@ss");
     let by_builder = builder.connect(server.url()).await.unwrap();
@@ -51,17 +48,9 @@ async fn a_hold_survives_the_rotation_of_its_token() {
         let token = *current.lock();
         async move { Ok::<_, Infallible>(Credentials::new("app", token)) }
     };
-    let client = Client::builder()
-        .credentials_provider(provider)
-        .connect(server.url())
-        .await
-        .unwrap();
-    let guard = client
-        .mutex(NAME)
-        .with_lease(SHORT_LEASE)
-        .lock()
-        .await
-        .unwrap();
+    let client =
+        Client::builder().credentials_provider(provider).connect(server.url()).await.unwrap();
+    let guard = client.mutex(NAME).with_lease(SHORT_LEASE).lock().await.unwrap();
 
     *token.lock() = "second";
     set_password(&server, "second");
@@ -76,10 +65,7 @@ async fn a_failing_provider_is_reported() {
     let server = Server::start();
     let builder = Client::builder()
         .credentials_provider(|| async { Err::<Credentials, _>("vault is sealed") });
-    let error = builder
-        .connect(server.url())
-        .await
-        .expect_err("there are no credentials");
+    let error = builder.connect(server.url()).await.expect_err("there are no credentials");
     assert!(error.to_string().contains("vault is sealed"), "{error}");
 }
 
@@ -87,27 +73,14 @@ async fn a_failing_provider_is_reported() {
 async fn each_database_has_its_own_locks() {
     let server = Server::start();
     let connect = |database: u32| Client::connect(format!("{}/{database}", server.url()));
-    let contest = Contest::start(
-        &connect(2).await.unwrap(),
-        &connect(2).await.unwrap(),
-        LONG_LEASE,
-    )
-    .await;
-    let elsewhere = connect(5)
-        .await
-        .unwrap()
-        .mutex(NAME)
-        .try_lock()
-        .await
-        .unwrap();
+    let contest =
+        Contest::start(&connect(2).await.unwrap(), &connect(2).await.unwrap(), LONG_LEASE).await;
+    let elsewhere = connect(5).await.unwrap().mutex(NAME).try_lock().await.unwrap();
     assert!(elsewhere.is_some());
 
     server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
     let _guard = contest.assert_kept().await;
-    assert_eq!(
-        server.info("keyspace").into_keys().collect::<Vec<_>>(),
-        ["db2", "db5"]
-    );
+    assert_eq!(server.info("keyspace").into_keys().collect::<Vec<_>>(), ["db2", "db5"]);
     let error = connect(99).await.expect_err("the server has 16 databases");
     assert_ne!(error.kind(), ErrorKind::Unavailable, "{error}");
 }

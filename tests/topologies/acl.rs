@@ -12,15 +12,8 @@ use crate::support::*;
 /// Runs the line in the docs, followed by more rules.
 fn add_user(server: &Server, more: &[&str]) {
     let mut docs = include_str!("../../docs/topologies.md").lines();
-    let line = docs
-        .find(|line| line.starts_with("ACL SETUSER"))
-        .expect("the docs have the line");
-    server.run(
-        &line
-            .split_whitespace()
-            .chain(more.iter().copied())
-            .collect::<Vec<_>>(),
-    );
+    let line = docs.find(|line| line.starts_with("ACL SETUSER")).expect("the docs have the line");
+    server.run(&line.split_whitespace().chain(more.iter().copied()).collect::<Vec<_>>());
 }
 
 fn as_user() -> ClientBuilder {
@@ -38,22 +31,8 @@ async fn use_everything(a: &Client, b: &Client) {
     assert_primitives_work(a, b).await;
     assert!(a.remove_segmented("stock").await.unwrap());
 
-    let reader = a
-        .rwlock(NAME)
-        .write()
-        .await
-        .unwrap()
-        .downgrade()
-        .await
-        .unwrap();
-    reader
-        .try_upgrade()
-        .await
-        .unwrap()
-        .unwrap()
-        .unlock()
-        .await
-        .unwrap();
+    let reader = a.rwlock(NAME).write().await.unwrap().downgrade().await.unwrap();
+    reader.try_upgrade().await.unwrap().unwrap().unlock().await.unwrap();
 
     let ticket = a.mutex(NAME).lock().await.unwrap().detach().await.unwrap();
     let _guard = b.resume(&ticket).await.unwrap();
@@ -72,11 +51,7 @@ async fn use_everything(a: &Client, b: &Client) {
 async fn the_documented_line_is_enough_with_replicas_and_a_database() {
     let service = Service::start();
     add_user(&service.primary, &[]);
-    let connect = || {
-        as_user()
-            .min_replicas(1)
-            .connect(format!("{}/1", service.url()))
-    };
+    let connect = || as_user().min_replicas(1).connect(format!("{}/1", service.url()));
     use_everything(&connect().await.unwrap(), &connect().await.unwrap()).await;
     assert_nothing_denied(&service.primary);
 }
@@ -102,15 +77,8 @@ async fn the_documented_line_is_enough_on_a_cluster_whose_slots_move() {
 async fn the_documented_line_confines_the_user_to_its_prefix() {
     let server = Server::start();
     add_user(&server, &[]);
-    let attempt = async {
-        as_user()
-            .prefix("other:")
-            .connect(server.url())
-            .await?
-            .mutex(NAME)
-            .lock()
-            .await
-    };
+    let attempt =
+        async { as_user().prefix("other:").connect(server.url()).await?.mutex(NAME).lock().await };
     assert_fails(attempt.await, ErrorKind::Refused);
     assert!(server.keys().is_empty());
 }
@@ -125,8 +93,5 @@ async fn a_user_without_channels_or_info_still_locks_and_waits() {
     assert_primitives_work(&limited, &full).await;
 
     let report = &limited.diagnose().await.unwrap()[0];
-    assert!(
-        !report.can_notify && report.eviction_policy.is_none(),
-        "{report:?}"
-    );
+    assert!(!report.can_notify && report.eviction_policy.is_none(), "{report:?}");
 }

@@ -12,10 +12,7 @@ use testkit::{Cluster, Server, eventually_async, soon};
 use crate::support::*;
 
 async fn connect(cluster: &Cluster) -> Client {
-    Client::builder()
-        .connect_cluster(cluster.urls())
-        .await
-        .unwrap()
+    Client::builder().connect_cluster(cluster.urls()).await.unwrap()
 }
 
 /// A contest whose grant has reached the replica.
@@ -30,15 +27,10 @@ async fn replicated_contest(cluster: &Cluster) -> Contest {
 #[tokio::test(flavor = "multi_thread")]
 async fn any_live_node_leads_to_every_shard() {
     let cluster = Cluster::start();
-    let [primary, .., replica, dead] = cluster.nodes() else {
-        panic!("too few nodes")
-    };
+    let [primary, .., replica, dead] = cluster.nodes() else { panic!("too few nodes") };
     dead.kill();
     let plain = Client::connect(primary.url()).await.unwrap();
-    let seeded = Client::builder()
-        .connect_cluster([dead.url(), replica.url()])
-        .await
-        .unwrap();
+    let seeded = Client::builder().connect_cluster([dead.url(), replica.url()]).await.unwrap();
     assert_primitives_work(&plain, &seeded).await;
 
     let array = plain.segmented("wide", 64).await.unwrap();
@@ -46,16 +38,8 @@ async fn any_live_node_leads_to_every_shard() {
     let segments: BTreeSet<_> = keys.iter().map(|key| array.segment_of(key)).collect();
     let guard = array.lock_many(&keys).await.unwrap();
     for primary in cluster.primaries() {
-        let held = primary
-            .keys()
-            .iter()
-            .filter(|key| key.contains("segment{"))
-            .count();
-        assert!(
-            held >= 10,
-            "one shard has {held} of {} segments",
-            segments.len()
-        );
+        let held = primary.keys().iter().filter(|key| key.contains("segment{")).count();
+        assert!(held >= 10, "one shard has {held} of {} segments", segments.len());
     }
     assert_eq!(seeded.list().await.unwrap().len(), segments.len());
     assert_eq!(seeded.diagnose().await.unwrap().len(), 3);
@@ -69,17 +53,8 @@ fn any_name_works_and_no_two_share_a_helper_key() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let (a, b) = runtime.block_on(async { (connect(&cluster).await, connect(&cluster).await) });
 
-    let pieces: &[&[u8]] = &[
-        b"{",
-        b"}",
-        b"{}",
-        b"{a}",
-        b"a",
-        b":",
-        b":readers",
-        b":queue",
-        b"\xff",
-    ];
+    let pieces: &[&[u8]] =
+        &[b"{", b"}", b"{}", b"{a}", b"a", b":", b":readers", b":queue", b"\xff"];
     let name =
         prop::collection::vec(prop::sample::select(pieces), 1..5).prop_map(|name| name.concat());
     let config = Config {
@@ -93,9 +68,7 @@ fn any_name_works_and_no_two_share_a_helper_key() {
         runtime.block_on(assert_names_stay_apart(&cluster, &a, &b, names));
         Ok(())
     };
-    TestRunner::new(config)
-        .run(&prop::collection::btree_set(name, 2..12), check)
-        .unwrap();
+    TestRunner::new(config).run(&prop::collection::btree_set(name, 2..12), check).unwrap();
 }
 
 /// Gives every name a reader and a waiting writer, so that all its helper keys exist at once.
@@ -115,11 +88,7 @@ async fn assert_names_stay_apart(
     let keys = cluster.keys();
     for helper in [":readers", ":queue", ":waiters"] {
         let is_helper = |key: &&String| key.starts_with("lock:~redlatch:") && key.ends_with(helper);
-        assert_eq!(
-            keys.iter().filter(is_helper).count(),
-            names.len(),
-            "{helper} in {keys:?}"
-        );
+        assert_eq!(keys.iter().filter(is_helper).count(), names.len(), "{helper} in {keys:?}");
     }
     for (reader, writer) in contests {
         reader.unlock().await.unwrap();
@@ -135,11 +104,8 @@ async fn hand_over_and_batching_work_within_a_shard() {
     let owner = cluster.owner(KEY);
     let has_shard_channels =
         owner.cmd::<Vec<Value>>(&["COMMAND", "INFO", "SPUBLISH"]) != [Value::Nil];
-    let (used, unused) = if has_shard_channels {
-        ("spublish", "publish")
-    } else {
-        ("publish", "spublish")
-    };
+    let (used, unused) =
+        if has_shard_channels { ("spublish", "publish") } else { ("publish", "spublish") };
     // A waiter polls until its subscription stands, so the first hand-over may need no message.
     eventually_async("a hand-over is published", async || {
         let guard = Contest::start(&a, &b, LONG_LEASE).await.assert_kept().await;
@@ -151,18 +117,10 @@ async fn hand_over_and_batching_work_within_a_shard() {
 
     let owner = cluster.owner("{batch}");
     owner.reset_stats();
-    let locks: Vec<_> = (0..128)
-        .map(|index| a.mutex(format!("{{batch}}{index}")))
-        .collect();
-    let guards = try_join_all(locks.iter().map(|lock| lock.lock()))
-        .await
-        .unwrap();
+    let locks: Vec<_> = (0..128).map(|index| a.mutex(format!("{{batch}}{index}"))).collect();
+    let guards = try_join_all(locks.iter().map(|lock| lock.lock())).await.unwrap();
     let calls = owner.script_calls();
-    assert!(
-        (1..=32).contains(&calls),
-        "{calls} calls for {} locks",
-        guards.len()
-    );
+    assert!((1..=32).contains(&calls), "{calls} calls for {} locks", guards.len());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -173,9 +131,7 @@ async fn holders_and_a_waiter_survive_each_step_of_a_slot_migration() {
     let neighbour = a.rwlock(format!("{{{KEY}}}")).with_lease(SHORT_LEASE);
     let reader = neighbour.read().await.unwrap();
     let await_renewals = || {
-        await_renewal(SHORT_LEASE, || {
-            contest.holder.valid_until().min(reader.valid_until())
-        });
+        await_renewal(SHORT_LEASE, || contest.holder.valid_until().min(reader.valid_until()));
     };
 
     let migration = cluster.begin_migration(KEY);
@@ -219,18 +175,8 @@ async fn a_silent_shard_does_not_hold_up_the_others() {
     let mut names = (0..).map(|index| format!("other{index}"));
     let elsewhere =
         names.find(|name| cluster.owner(format!("lock:{name}")).port() != silent.port());
-    let doomed = client
-        .mutex(NAME)
-        .with_lease(SHORT_LEASE)
-        .lock()
-        .await
-        .unwrap();
-    let safe = client
-        .mutex(elsewhere.unwrap())
-        .with_lease(SHORT_LEASE)
-        .lock()
-        .await
-        .unwrap();
+    let doomed = client.mutex(NAME).with_lease(SHORT_LEASE).lock().await.unwrap();
+    let safe = client.mutex(elsewhere.unwrap()).with_lease(SHORT_LEASE).lock().await.unwrap();
 
     silent.proxy().black_hole(testkit::Direction::Both);
     soon("the holder is told", doomed.lost()).await;
@@ -241,24 +187,13 @@ async fn a_silent_shard_does_not_hold_up_the_others() {
 #[tokio::test]
 async fn min_replicas_counts_the_replicas_of_the_locks_own_shard() {
     let cluster = Cluster::start();
-    let wanting = |replicas| {
-        Client::builder()
-            .min_replicas(replicas)
-            .connect_cluster(cluster.urls())
-    };
+    let wanting =
+        |replicas| Client::builder().min_replicas(replicas).connect_cluster(cluster.urls());
     let guard = wanting(1).await.unwrap().mutex(NAME).lock().await.unwrap();
     assert_eq!(
-        cluster
-            .replica_of(cluster.owner(KEY))
-            .keys()
-            .iter()
-            .filter(|key| *key == KEY)
-            .count(),
+        cluster.replica_of(cluster.owner(KEY)).keys().iter().filter(|key| *key == KEY).count(),
         1
     );
     guard.unlock().await.unwrap();
-    assert_fails(
-        wanting(2).await.unwrap().mutex(NAME).lock().await,
-        ErrorKind::NotReplicated,
-    );
+    assert_fails(wanting(2).await.unwrap().mutex(NAME).lock().await, ErrorKind::NotReplicated);
 }

@@ -35,9 +35,8 @@ async fn observe(max_memory: &str, policy: &str) -> (Vec<String>, bool) {
             .with_writer(|| LogWriter)
             .init();
     });
-    let server = Server::builder()
-        .args(["--maxmemory", max_memory, "--maxmemory-policy", policy])
-        .start();
+    let server =
+        Server::builder().args(["--maxmemory", max_memory, "--maxmemory-policy", policy]).start();
     // An earlier test's server may have had the same port.
     let earlier = LOG.lock().len();
 
@@ -53,14 +52,7 @@ async fn observe(max_memory: &str, policy: &str) -> (Vec<String>, bool) {
     assert_eq!(report.eviction_policy.as_deref(), Some(policy));
 
     let is_ours = |line: &&String| line.contains(&server.address()) && line.contains("evict");
-    (
-        LOG.lock()[earlier..]
-            .iter()
-            .filter(is_ours)
-            .cloned()
-            .collect(),
-        report.may_evict,
-    )
+    (LOG.lock()[earlier..].iter().filter(is_ours).cloned().collect(), report.may_evict)
 }
 
 #[tokio::test]

@@ -19,12 +19,7 @@ impl Service {
         let (replication, front) = (Proxy::start(primary.port()), Proxy::start(primary.port()));
         let replica = Server::start();
         follow(&replica, replication.port());
-        Self {
-            primary,
-            replica,
-            replication,
-            front,
-        }
+        Self { primary, replica, replication, front }
     }
 
     pub fn url(&self) -> String {
@@ -32,11 +27,7 @@ impl Service {
     }
 
     pub async fn connect(&self, min_replicas: u32) -> Client {
-        Client::builder()
-            .min_replicas(min_replicas)
-            .connect(self.url())
-            .await
-            .unwrap()
+        Client::builder().min_replicas(min_replicas).connect(self.url()).await.unwrap()
     }
 
     /// The replica stays connected, but hears nothing more.
@@ -75,12 +66,8 @@ fn follow(replica: &Server, port: u16) {
 #[tokio::test(flavor = "multi_thread")]
 async fn readonly_makes_holder_and_waiter_connect_again() {
     let service = Service::start();
-    let contest = Contest::start(
-        &service.connect(0).await,
-        &service.connect(0).await,
-        LONG_LEASE,
-    )
-    .await;
+    let contest =
+        Contest::start(&service.connect(0).await, &service.connect(0).await, LONG_LEASE).await;
     service.switch_over();
     let _guard = contest.assert_kept().await;
     assert!(has_lock(&service.replica));
@@ -95,9 +82,7 @@ async fn a_demoted_primary_gives_no_stale_answer() {
     service.switch_over();
     // The old primary keeps its copy of the key from here on.
     let nowhere = Port::reserve();
-    service
-        .primary
-        .run(&["REPLICAOF", "127.0.0.1", &nowhere.number().to_string()]);
+    service.primary.run(&["REPLICAOF", "127.0.0.1", &nowhere.number().to_string()]);
 
     guard.unlock().await.unwrap();
     assert!(has_lock(&service.primary));
@@ -109,21 +94,10 @@ async fn a_failover_loses_a_lock_that_no_replica_has() {
     let service = Service::start();
     let a = service.connect(0).await;
     service.stall_replication();
-    let first = a
-        .mutex(NAME)
-        .with_fixed_lease(LONG_LEASE)
-        .lock()
-        .await
-        .unwrap();
+    let first = a.mutex(NAME).with_fixed_lease(LONG_LEASE).lock().await.unwrap();
     service.crash();
 
-    let second = service
-        .connect(0)
-        .await
-        .mutex(NAME)
-        .try_lock()
-        .await
-        .unwrap();
+    let second = service.connect(0).await.mutex(NAME).try_lock().await.unwrap();
     let second = second.expect("the new primary never heard of the first hold");
     assert!(first.is_held() && second.is_held());
     assert!(second.fence() > first.fence());
@@ -136,12 +110,7 @@ async fn a_failover_loses_a_lock_that_no_replica_has() {
 async fn with_min_replicas_every_lock_that_was_granted_survives_the_failover() {
     let service = Service::start();
     let a = service.connect(1).await;
-    let granted = a
-        .mutex(NAME)
-        .with_fixed_lease(LONG_LEASE)
-        .lock()
-        .await
-        .unwrap();
+    let granted = a.mutex(NAME).with_fixed_lease(LONG_LEASE).lock().await.unwrap();
     service.stall_replication();
     assert_fails(a.mutex("too late").lock().await, ErrorKind::NotReplicated);
     service.crash();

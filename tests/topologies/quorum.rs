@@ -8,10 +8,7 @@ use testkit::{Proxy, Quorum, Server, eventually, soon};
 use crate::support::*;
 
 async fn connect(quorum: &Quorum) -> Client {
-    Client::builder()
-        .connect_quorum(quorum.urls())
-        .await
-        .unwrap()
+    Client::builder().connect_quorum(quorum.urls()).await.unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -40,11 +37,7 @@ async fn a_dead_or_frozen_minority_adds_no_latency() {
     quorum[1].freeze();
 
     let start = Instant::now();
-    let connect = || {
-        Client::builder()
-            .response_timeout(TIMEOUT)
-            .connect_quorum(quorum.urls())
-    };
+    let connect = || Client::builder().response_timeout(TIMEOUT).connect_quorum(quorum.urls());
     let (a, b) = (connect().await.unwrap(), connect().await.unwrap());
     assert_primitives_work(&a, &b).await;
     for _ in 0..50 {
@@ -61,12 +54,7 @@ async fn fences_rise_across_majorities_whose_clocks_differ() {
     mutex.lock().await.unwrap().unlock().await.unwrap();
 
     // As if the first server's clock had been a day ahead.
-    let counter = || {
-        quorum[0]
-            .keys()
-            .into_iter()
-            .find(|key| key.ends_with("fence"))
-    };
+    let counter = || quorum[0].keys().into_iter().find(|key| key.ends_with("fence"));
     let counter = testkit::eventually_some("the server has a counter", counter);
     let ahead: i64 = quorum[0].cmd(&["INCRBY", &counter, "86400000000"]);
 
@@ -74,16 +62,10 @@ async fn fences_rise_across_majorities_whose_clocks_differ() {
     for absent in [[3, 4], [0, 1], [0, 2], [1, 3], [0, 4]] {
         absent.iter().for_each(|&index| quorum[index].proxy().cut());
         let guard = soon("a majority grants", mutex.lock()).await.unwrap();
-        assert!(
-            guard.fence() > last,
-            "without {absent:?}, {} follows {last}",
-            guard.fence()
-        );
+        assert!(guard.fence() > last, "without {absent:?}, {} follows {last}", guard.fence());
         last = guard.fence();
         guard.unlock().await.unwrap();
-        absent
-            .iter()
-            .for_each(|&index| quorum[index].proxy().heal());
+        absent.iter().for_each(|&index| quorum[index].proxy().heal());
     }
 }
 
@@ -92,13 +74,10 @@ async fn the_grants_of_a_minority_are_undone() {
     let quorum = Quorum::start();
     let mutex = connect(&quorum).await.mutex(NAME).with_lease(LONG_LEASE);
     let (taken, free) = quorum.split_at(3);
-    taken
-        .iter()
-        .for_each(|server| server.run(&["SET", KEY, "foreign"]));
+    taken.iter().for_each(|server| server.run(&["SET", KEY, "foreign"]));
     assert!(mutex.try_lock().await.unwrap().is_none());
     eventually("the minority is free again", || {
-        free.iter()
-            .all(|server| server.calls("set") > 0 && !has_lock(server))
+        free.iter().all(|server| server.calls("set") > 0 && !has_lock(server))
     });
 
     taken[0].run(&["DEL", KEY]);
@@ -111,37 +90,25 @@ async fn a_grant_that_comes_after_the_release_is_undone() {
     let mutex = connect(&quorum).await.mutex(NAME).with_lease(LONG_LEASE);
     let late = &quorum[0];
     mutex.lock().await.unwrap().unlock().await.unwrap();
-    eventually("the server has seen it all", || {
-        late.calls("del") > 0 && !has_lock(late)
-    });
+    eventually("the server has seen it all", || late.calls("del") > 0 && !has_lock(late));
 
     late.reset_stats();
     late.freeze();
     mutex.lock().await.unwrap().unlock().await.unwrap();
     late.thaw();
-    eventually("the late grant is undone", || {
-        late.calls("set") > 0 && !has_lock(late)
-    });
+    eventually("the late grant is undone", || late.calls("set") > 0 && !has_lock(late));
 }
 
 #[tokio::test]
 async fn the_time_spent_asking_comes_off_the_lease() {
     let quorum = Quorum::start_with(Server::builder().proxied());
-    let mutex = connect(&quorum)
-        .await
-        .mutex(NAME)
-        .with_fixed_lease(LONG_LEASE);
+    let mutex = connect(&quorum).await.mutex(NAME).with_fixed_lease(LONG_LEASE);
     for server in quorum.iter() {
-        server
-            .proxy()
-            .delay(testkit::Direction::Replies, Duration::from_millis(100));
+        server.proxy().delay(testkit::Direction::Replies, Duration::from_millis(100));
     }
     let guard = mutex.lock().await.unwrap();
     let left = guard.valid_until() - Instant::now();
-    assert!(
-        left <= LONG_LEASE.mul_f64(0.99) - Duration::from_millis(100),
-        "{left:?}"
-    );
+    assert!(left <= LONG_LEASE.mul_f64(0.99) - Duration::from_millis(100), "{left:?}");
 }
 
 #[tokio::test]
@@ -149,9 +116,7 @@ async fn a_server_cannot_vote_twice() {
     let [a, b] = [Server::start(), Server::start()];
     let alias = Proxy::start(a.port());
     for twin in [a.url(), format!("{}/1", a.url()), alias.url()] {
-        let outcome = Client::builder()
-            .connect_quorum([a.url(), b.url(), twin])
-            .await;
+        let outcome = Client::builder().connect_quorum([a.url(), b.url(), twin]).await;
         assert_fails(outcome, ErrorKind::Invalid);
     }
 }
@@ -160,10 +125,7 @@ async fn a_server_cannot_vote_twice() {
 async fn a_minority_is_not_enough_to_connect() {
     let quorum = Quorum::start();
     quorum[..3].iter().for_each(Server::kill);
-    assert_fails(
-        Client::builder().connect_quorum(quorum.urls()).await,
-        ErrorKind::Unavailable,
-    );
+    assert_fails(Client::builder().connect_quorum(quorum.urls()).await, ErrorKind::Unavailable);
 }
 
 #[tokio::test]

@@ -21,10 +21,7 @@ async fn an_unconfirmed_grant_is_undone() {
     service.stall_replication();
     assert_fails(lock.try_write().await, ErrorKind::NotReplicated);
     eventually("the write hold is undone", || !has_lock(&service.primary));
-    assert_fails(
-        lock.with_lease(LONG_LEASE).read().await,
-        ErrorKind::NotReplicated,
-    );
+    assert_fails(lock.with_lease(LONG_LEASE).read().await, ErrorKind::NotReplicated);
     eventually("the read hold is undone", || !has_lock(&service.primary));
 
     service.resume_replication();
@@ -35,12 +32,8 @@ async fn an_unconfirmed_grant_is_undone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_unconfirmed_hand_over_is_undone() {
     let service = Service::start();
-    let contest = Contest::start(
-        &service.connect(0).await,
-        &service.connect(1).await,
-        LONG_LEASE,
-    )
-    .await;
+    let contest =
+        Contest::start(&service.connect(0).await, &service.connect(1).await, LONG_LEASE).await;
     service.stall_replication();
     contest.holder.unlock().await.unwrap();
     let outcome = soon("the waiter gives up", contest.waiter).await.unwrap();
@@ -52,18 +45,8 @@ async fn an_unconfirmed_hand_over_is_undone() {
 async fn an_unconfirmed_renewal_does_not_count() {
     let service = Service::start();
     let client = service.connect(1).await;
-    let renewed = client
-        .mutex(NAME)
-        .with_lease(SHORT_LEASE)
-        .lock()
-        .await
-        .unwrap();
-    let fixed = client
-        .mutex("fixed")
-        .with_fixed_lease(LONG_LEASE)
-        .lock()
-        .await
-        .unwrap();
+    let renewed = client.mutex(NAME).with_lease(SHORT_LEASE).lock().await.unwrap();
+    let fixed = client.mutex("fixed").with_fixed_lease(LONG_LEASE).lock().await.unwrap();
     await_renewal(SHORT_LEASE, || renewed.valid_until());
 
     service.stall_replication();
@@ -76,9 +59,7 @@ async fn an_unconfirmed_renewal_does_not_count() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_wait_holds_up_nothing_else() {
     let service = Service::start();
-    let builder = Client::builder()
-        .min_replicas(1)
-        .response_timeout(Duration::from_secs(20));
+    let builder = Client::builder().min_replicas(1).response_timeout(Duration::from_secs(20));
     let client = builder.connect(service.url()).await.unwrap();
     let earlier = client.mutex("earlier").lock().await.unwrap();
 
@@ -92,13 +73,7 @@ async fn a_stalled_wait_holds_up_nothing_else() {
     assert!(is_waiting() && !stalled.is_finished());
 
     service.resume_replication();
-    assert!(
-        soon("the grant is confirmed", stalled)
-            .await
-            .unwrap()
-            .unwrap()
-            .is_held()
-    );
+    assert!(soon("the grant is confirmed", stalled).await.unwrap().unwrap().is_held());
 }
 
 #[tokio::test(flavor = "multi_thread")]

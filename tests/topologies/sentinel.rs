@@ -8,9 +8,7 @@ use testkit::{Sentinels, Server, eventually};
 use crate::support::*;
 
 async fn connect(builder: ClientBuilder, group: &Sentinels) -> Result<Client> {
-    builder
-        .connect_sentinel(group.urls(), Sentinels::NAME)
-        .await
+    builder.connect_sentinel(group.urls(), Sentinels::NAME).await
 }
 
 /// A contest whose grant has reached the replica.
@@ -49,9 +47,7 @@ async fn clients_leave_the_old_primary_while_it_still_takes_writes() {
     let promoted = group.failover();
 
     promoted.reset_stats();
-    eventually("the waiter asks the new primary", || {
-        promoted.script_calls() > 0
-    });
+    eventually("the waiter asks the new primary", || promoted.script_calls() > 0);
     let _guard = contest.assert_kept().await;
     let holder = |server: &Server| server.cmd::<Option<String>>(&["GET", KEY]);
     assert!(old.is_primary());
@@ -63,9 +59,7 @@ async fn clients_leave_the_old_primary_while_it_still_takes_writes() {
 async fn one_sentinel_is_enough_to_connect_and_none_to_go_on() {
     let group = Sentinels::start();
     let primary = group.primary();
-    let unknown = Client::builder()
-        .connect_sentinel(group.urls(), "nobody")
-        .await;
+    let unknown = Client::builder().connect_sentinel(group.urls(), "nobody").await;
     let error = unknown.expect_err("no sentinel knows the name");
     assert!(error.to_string().contains("nobody"), "{error}");
 
@@ -81,21 +75,14 @@ async fn one_sentinel_is_enough_to_connect_and_none_to_go_on() {
 #[tokio::test(flavor = "multi_thread")]
 async fn sentinels_and_servers_have_their_own_credentials() {
     let servers = Server::builder().password("data-secret");
-    let group = Sentinels::builder()
-        .servers(servers)
-        .sentinel_password("watch-secret")
-        .start();
+    let group = Sentinels::builder().servers(servers).sentinel_password("watch-secret").start();
     let data = |password| Client::builder().credentials(Credentials::password(password));
     let with = |for_data, for_sentinels| {
-        connect(
-            data(for_data).sentinel_credentials(Credentials::password(for_sentinels)),
-            &group,
-        )
+        connect(data(for_data).sentinel_credentials(Credentials::password(for_sentinels)), &group)
     };
-    for (for_data, for_sentinels) in [
-        ("data-secret", "data-secret"),
-        ("watch-secret", "watch-secret"),
-    ] {
+    for (for_data, for_sentinels) in
+        [("data-secret", "data-secret"), ("watch-secret", "watch-secret")]
+    {
         let error = assert_fails(with(for_data, for_sentinels).await, ErrorKind::Refused);
         assert_hides(&error, "secret");
     }
@@ -105,10 +92,7 @@ async fn sentinels_and_servers_have_their_own_credentials() {
 
     // A URL's password is for the sentinel, and its database for the primary.
     let url = format!("redis://:watch-secret@{}/3", group.sentinels()[0].address());
-    let client = data("data-secret")
-        .connect_sentinel([url], Sentinels::NAME)
-        .await
-        .unwrap();
+    let client = data("data-secret").connect_sentinel([url], Sentinels::NAME).await.unwrap();
     let guard = client.mutex(NAME).try_lock().await.unwrap();
     assert!(guard.is_some());
     assert!(group.primary().info("keyspace").contains_key("db3"));

@@ -18,9 +18,7 @@ pub const LONG_LEASE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind) -> Error {
-    let Err(error) = result else {
-        panic!("expected {kind:?}, but the call succeeded")
-    };
+    let Err(error) = result else { panic!("expected {kind:?}, but the call succeeded") };
     assert_eq!(error.kind(), kind, "{error}");
     error
 }
@@ -44,12 +42,7 @@ pub fn await_renewal(lease: Duration, valid_until: impl Fn() -> Instant) {
 }
 
 pub async fn await_waiter(client: &Client, name: impl AsRef<[u8]>) {
-    let queued = async || {
-        client
-            .inspect(&name)
-            .await
-            .is_ok_and(|lock| !lock.waiters.is_empty())
-    };
+    let queued = async || client.inspect(&name).await.is_ok_and(|lock| !lock.waiters.is_empty());
     eventually_async("the waiter is in line", queued).await;
 }
 
@@ -63,20 +56,15 @@ impl Contest {
     pub async fn start(holder: &Client, waiter: &Client, lease: Duration) -> Self {
         let guard = holder.mutex(NAME).with_lease(lease).lock().await.unwrap();
         let mutex = waiter.mutex(NAME);
-        let contest = Self {
-            holder: guard,
-            waiter: tokio::spawn(async move { mutex.lock().await }),
-        };
+        let contest =
+            Self { holder: guard, waiter: tokio::spawn(async move { mutex.lock().await }) };
         await_waiter(holder, NAME).await;
         contest
     }
 
     /// The server still honours the hold, and its release lets the waiter in.
     pub async fn assert_kept(self) -> MutexGuard {
-        self.holder
-            .extend(LONG_LEASE)
-            .await
-            .expect("the hold stands");
+        self.holder.extend(LONG_LEASE).await.expect("the hold stands");
         assert!(self.holder.is_held());
         assert!(!self.waiter.is_finished(), "the waiter did not wait");
         let fence = self.holder.fence();
@@ -94,11 +82,7 @@ impl Contest {
 
 async fn assert_enters(waiter: JoinHandle<Result<MutexGuard>>, last_fence: i64) -> MutexGuard {
     let guard = soon("the waiter gets in", waiter).await.unwrap().unwrap();
-    assert!(
-        guard.fence() > last_fence,
-        "{} follows {last_fence}",
-        guard.fence()
-    );
+    assert!(guard.fence() > last_fence, "{} follows {last_fence}", guard.fence());
     guard
 }
 

@@ -11,9 +11,7 @@ struct Authority(CertifiedIssuer<'static, KeyPair>);
 impl Authority {
     fn new() -> Self {
         let mut params = CertificateParams::default();
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "test authority");
+        params.distinguished_name.push(DnType::CommonName, "test authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
@@ -22,10 +20,7 @@ impl Authority {
     fn issue(&self, name: &str) -> (String, String) {
         let key = KeyPair::generate().unwrap();
         let params = CertificateParams::new([name.to_owned()]).unwrap();
-        (
-            params.signed_by(&key, &self.0).unwrap().pem(),
-            key.serialize_pem(),
-        )
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 
     fn trusted(&self) -> ClientBuilder {
@@ -86,10 +81,7 @@ fn the_system_roots_are_the_default() {
 async fn a_server_that_cannot_prove_its_name_is_rejected() {
     let (server, authority) = (Server::start(), Authority::new());
     let rejects = async |builder: ClientBuilder, port: &Port| {
-        let error = builder
-            .connect(url(port))
-            .await
-            .expect_err("the certificate is wrong");
+        let error = builder.connect(url(port)).await.expect_err("the certificate is wrong");
         assert!(error.to_string().contains("certificate"), "{error}");
     };
     let port = serve_tls(&server, &authority, "127.0.0.1", "no");
@@ -97,11 +89,7 @@ async fn a_server_that_cannot_prove_its_name_is_rejected() {
     rejects(Authority::new().trusted(), &port).await;
 
     let misnamed = Server::start();
-    rejects(
-        authority.trusted(),
-        &serve_tls(&misnamed, &authority, "other.invalid", "no"),
-    )
-    .await;
+    rejects(authority.trusted(), &serve_tls(&misnamed, &authority, "other.invalid", "no")).await;
 }
 
 #[tokio::test]
@@ -109,10 +97,7 @@ async fn a_client_proves_itself_with_a_certificate() {
     let (server, authority) = (Server::start(), Authority::new());
     let port = serve_tls(&server, &authority, "127.0.0.1", "yes");
     let connect = |(certificate, key): (String, String)| {
-        authority
-            .trusted()
-            .tls_identity(certificate, key)
-            .connect(url(&port))
+        authority.trusted().tls_identity(certificate, key).connect(url(&port))
     };
     assert!(authority.trusted().connect(url(&port)).await.is_err());
     assert!(connect(Authority::new().issue("client")).await.is_err());
@@ -134,8 +119,5 @@ async fn bad_tls_options_are_invalid() {
         assert_fails(builder.connect(url(&port)).await, ErrorKind::Invalid);
     }
     // Whoever gives a certificate does not mean to talk in the clear.
-    assert_fails(
-        authority.trusted().connect(server.url()).await,
-        ErrorKind::Invalid,
-    );
+    assert_fails(authority.trusted().connect(server.url()).await, ErrorKind::Invalid);
 }

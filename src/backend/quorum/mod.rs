@@ -30,15 +30,9 @@ pub(crate) struct Quorum {
 impl Quorum {
     pub(crate) fn new(endpoints: Vec<Endpoint>, shared: &Arc<Shared>) -> Self {
         let server = |endpoint: Endpoint| {
-            (
-                endpoint.address(),
-                Arc::new(Server::new(Topology::Voter(endpoint), shared)),
-            )
+            (endpoint.address(), Arc::new(Server::new(Topology::Voter(endpoint), shared)))
         };
-        Self {
-            servers: endpoints.into_iter().map(server).collect(),
-            shared: shared.clone(),
-        }
+        Self { servers: endpoints.into_iter().map(server).collect(), shared: shared.clone() }
     }
 
     /// Runs `task` on every server, and gathers the results until `is_decided` by those so far,
@@ -67,18 +61,10 @@ impl Quorum {
 
         let mut gathered: Vec<_> = self.servers.iter().map(|_| None).collect();
         while !is_decided(&gathered) {
-            let has_enough = gathered
-                .iter()
-                .flatten()
-                .filter(|result| is_good(result))
-                .count()
+            let has_enough = gathered.iter().flatten().filter(|result| is_good(result)).count()
                 >= majority(gathered.len());
             let next = if has_enough {
-                self.shared
-                    .keeper
-                    .timeout(GRACE, results.recv())
-                    .await
-                    .flatten()
+                self.shared.keeper.timeout(GRACE, results.recv()).await.flatten()
             } else {
                 results.recv().await
             };
@@ -104,10 +90,8 @@ impl Quorum {
             }
         };
         let ask = |index, server: Arc<Server>| {
-            let requests: Vec<_> = requests
-                .iter()
-                .map(|request| for_server(request, index))
-                .collect();
+            let requests: Vec<_> =
+                requests.iter().map(|request| for_server(request, index)).collect();
             async move { server.call(&requests, Lane::Keeper).await }
         };
         let is_decided = |ballots: &[_]| {
@@ -117,12 +101,7 @@ impl Quorum {
                 .all(|(nth, request)| Votes::on(nth, ballots).is_decided(&request.op))
         };
         let ballots = self
-            .gather(
-                ask,
-                is_decided,
-                |outcomes| outcomes.iter().any(Result::is_ok),
-                report_late,
-            )
+            .gather(ask, is_decided, |outcomes| outcomes.iter().any(Result::is_ok), report_late)
             .await;
         requests
             .iter()
@@ -138,22 +117,11 @@ impl Quorum {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let is_hopeless = |results: &[Option<Result<T>>]| {
-            results
-                .iter()
-                .flatten()
-                .filter(|result| result.is_err())
-                .count()
+            results.iter().flatten().filter(|result| result.is_err()).count()
                 > results.len() - majority(results.len())
         };
-        let results = self
-            .gather(|_, server| task(server), is_hopeless, Result::is_ok, drop)
-            .await;
-        let errors = || {
-            results
-                .iter()
-                .flatten()
-                .filter_map(|result| result.as_ref().err())
-        };
+        let results = self.gather(|_, server| task(server), is_hopeless, Result::is_ok, drop).await;
+        let errors = || results.iter().flatten().filter_map(|result| result.as_ref().err());
         if let Some(invalid) = errors().find(|error| error.kind() == ErrorKind::Invalid) {
             return Err(invalid.clone());
         }
@@ -169,24 +137,15 @@ impl Backend for Quorum {
     async fn call(&self, requests: &[Request], _: Lane) -> Vec<Outcome> {
         let mut outcomes = self.vote(requests).await;
         // A fence counts once a majority that still holds the lock has it on record.
-        let granted = requests
-            .iter()
-            .zip(&outcomes)
-            .enumerate()
-            .filter_map(|(index, pair)| match pair {
+        let granted =
+            requests.iter().zip(&outcomes).enumerate().filter_map(|(index, pair)| match pair {
                 (
-                    request @ Request {
-                        op: Op::Acquire { claim, .. },
-                        ..
-                    },
+                    request @ Request { op: Op::Acquire { claim, .. }, .. },
                     &Ok(Reply::Granted(fence)),
                 ) => Some((
                     index,
                     Request {
-                        op: Op::RaiseFence {
-                            claim: claim.clone(),
-                            fence,
-                        },
+                        op: Op::RaiseFence { claim: claim.clone(), fence },
                         ..request.clone()
                     },
                 )),
@@ -211,16 +170,11 @@ impl Backend for Quorum {
     }
 
     async fn connect(&self) -> Result<()> {
-        self.ask_majority(|server| async move { server.connect().await })
-            .await
-            .map(drop)
+        self.ask_majority(|server| async move { server.connect().await }).await.map(drop)
     }
 
     async fn scan(&self) -> Result<Vec<Key>> {
-        Ok(self
-            .ask_majority(|server| async move { server.scan().await })
-            .await?
-            .concat())
+        Ok(self.ask_majority(|server| async move { server.scan().await }).await?.concat())
     }
 
     async fn diagnose(&self) -> Result<Vec<ServerReport>> {
@@ -234,9 +188,7 @@ impl Backend for Quorum {
     }
 
     fn disconnect(&self) {
-        self.servers
-            .iter()
-            .for_each(|(_, server)| server.disconnect());
+        self.servers.iter().for_each(|(_, server)| server.disconnect());
     }
 }
 
@@ -246,11 +198,8 @@ fn for_server(request: &Request, index: usize) -> Request {
     match &mut request.op {
         Op::Renew { grant, .. } | Op::Transfer { grant, .. } => grant.fence = ANY_FENCE,
         Op::ForceUnlock { version } => {
-            *version = version
-                .split(tally::VERSION_SEPARATOR)
-                .nth(index)
-                .unwrap_or_default()
-                .to_owned()
+            *version =
+                version.split(tally::VERSION_SEPARATOR).nth(index).unwrap_or_default().to_owned()
         }
         _ => {}
     }

@@ -18,16 +18,8 @@ pub(super) fn no_majority<'a>(errors: impl Iterator<Item = &'a Error>, servers: 
     if lasting.len() > servers - majority(servers) {
         return lasting[0].clone();
     }
-    let cause = passing
-        .into_iter()
-        .chain(lasting)
-        .next()
-        .cloned()
-        .unwrap_or_else(Error::silence);
-    Error::new(
-        ErrorKind::Unavailable,
-        format_args!("no majority of {servers} servers: {cause}"),
-    )
+    let cause = passing.into_iter().chain(lasting).next().cloned().unwrap_or_else(Error::silence);
+    Error::new(ErrorKind::Unavailable, format_args!("no majority of {servers} servers: {cause}"))
 }
 
 /// Each server's outcome, or `None` where it has not answered.
@@ -36,12 +28,7 @@ pub(super) struct Votes<'a>(Vec<Option<&'a Outcome>>);
 impl<'a> Votes<'a> {
     /// The votes on the `nth` request of a batch.
     pub(super) fn on(nth: usize, ballots: &'a [Option<Vec<Outcome>>]) -> Self {
-        Self(
-            ballots
-                .iter()
-                .map(|ballot| ballot.as_ref()?.get(nth))
-                .collect(),
-        )
+        Self(ballots.iter().map(|ballot| ballot.as_ref()?.get(nth)).collect())
     }
 
     /// Whether the servers that have not answered can no longer change the outcome.
@@ -59,13 +46,11 @@ impl<'a> Votes<'a> {
             _ if !has_quorum => None,
             Op::Acquire { .. } if self.ayes() >= self.majority() => self
                 .replies()
-                .filter_map(|reply| {
-                    if let Reply::Granted(fence) = reply {
-                        Some(*fence)
-                    } else {
-                        None
-                    }
-                })
+                .filter_map(
+                    |reply| {
+                        if let Reply::Granted(fence) = reply { Some(*fence) } else { None }
+                    },
+                )
                 .max()
                 .map(Reply::Granted),
             Op::Acquire { .. } => Some(Reply::Busy(self.busy())),
@@ -111,15 +96,12 @@ impl<'a> Votes<'a> {
     }
 
     fn busy(&self) -> Busy {
-        let answers = || {
-            self.replies().filter_map(|reply| {
-                if let Reply::Busy(busy) = reply {
-                    Some(busy)
-                } else {
-                    None
-                }
-            })
-        };
+        let answers =
+            || {
+                self.replies().filter_map(|reply| {
+                    if let Reply::Busy(busy) = reply { Some(busy) } else { None }
+                })
+            };
         let place = answers().map(|busy| busy.place).max().unwrap_or(0);
         let places_differ = answers().any(|busy| busy.place != place);
         Busy {
@@ -137,11 +119,7 @@ impl<'a> Votes<'a> {
     fn count(&self, wanted: u32) -> u32 {
         let counts = || {
             self.replies().filter_map(|reply| {
-                if let Reply::Count(count) = reply {
-                    Some(*count)
-                } else {
-                    None
-                }
+                if let Reply::Count(count) = reply { Some(*count) } else { None }
             })
         };
         if wanted > 0 && counts().filter(|&count| count == wanted).count() >= self.majority() {
@@ -153,29 +131,18 @@ impl<'a> Votes<'a> {
     /// The holders that a majority may have, and the longest of the lines.
     fn snapshot(&self) -> Snapshot {
         let seen = |vote: &Option<&'a Outcome>| {
-            if let Some(Ok(Reply::Seen(snapshot))) = vote {
-                Some(&**snapshot)
-            } else {
-                None
-            }
+            if let Some(Ok(Reply::Seen(snapshot))) = vote { Some(&**snapshot) } else { None }
         };
         let snapshots = || self.0.iter().filter_map(seen);
         let unknown = self.0.len() - snapshots().count();
         let support = |claim: &Claim| {
-            snapshots()
-                .filter(|it| it.holders.iter().any(|(holder, _)| holder == claim))
-                .count()
+            snapshots().filter(|it| it.holders.iter().any(|(holder, _)| holder == claim)).count()
         };
 
-        let versions: Vec<_> = self
-            .0
-            .iter()
-            .map(|vote| seen(vote).map_or("", |it| &it.version))
-            .collect();
-        let mut merged = Snapshot {
-            version: versions.join(VERSION_SEPARATOR),
-            ..Snapshot::default()
-        };
+        let versions: Vec<_> =
+            self.0.iter().map(|vote| seen(vote).map_or("", |it| &it.version)).collect();
+        let mut merged =
+            Snapshot { version: versions.join(VERSION_SEPARATOR), ..Snapshot::default() };
         for snapshot in snapshots() {
             for holder in snapshot
                 .holders

@@ -41,11 +41,9 @@ pub(super) async fn follow(topology: Topology, routes: Arc<Routes>) {
         Topology::Url(endpoint) => follow_url(endpoint, false, &routes).await,
         Topology::Voter(endpoint) => follow_url(endpoint, true, &routes).await,
         Topology::Cluster(seeds) => follow_cluster(seeds, &routes).await,
-        Topology::Sentinel {
-            sentinels,
-            primary,
-            name,
-        } => sentinel::follow(sentinels, primary, &name, &routes).await,
+        Topology::Sentinel { sentinels, primary, name } => {
+            sentinel::follow(sentinels, primary, &name, &routes).await
+        }
     }
 }
 
@@ -96,10 +94,7 @@ async fn follow_cluster(seeds: Vec<Endpoint>, routes: &Routes) {
         fastrand::shuffle(&mut members);
         match first_map([members.clone(), seeds.clone()].concat(), routes).await {
             Ok((map, found)) => {
-                for (_, node) in map
-                    .iter()
-                    .filter(|(_, node)| !probed.contains(&node.address))
-                {
+                for (_, node) in map.iter().filter(|(_, node)| !probed.contains(&node.address)) {
                     let (node, shared) = (node.clone(), routes.shared.clone());
                     tokio::spawn(async move { node.probe(&shared).await });
                 }
@@ -120,11 +115,7 @@ async fn first_map(candidates: Vec<Endpoint>, routes: &Routes) -> Result<(Map, V
     let mut asked = FuturesUnordered::new();
     let mut failure = Error::silence();
     loop {
-        asked.extend(
-            candidates
-                .next()
-                .map(|endpoint| read_map(routes.node_at(endpoint), routes)),
-        );
+        asked.extend(candidates.next().map(|endpoint| read_map(routes.node_at(endpoint), routes)));
         tokio::select! {
             answer = asked.next() => match answer {
                 Some(Ok(found)) => return Ok(found),
@@ -138,10 +129,7 @@ async fn first_map(candidates: Vec<Endpoint>, routes: &Routes) -> Result<(Map, V
 }
 
 async fn read_map(node: Arc<Node>, routes: &Routes) -> Result<(Map, Vec<Endpoint>)> {
-    let reply = node
-        .link(Lane::Keeper, None)
-        .send(redis::cmd("CLUSTER").arg("SLOTS"))
-        .await;
+    let reply = node.link(Lane::Keeper, None).send(redis::cmd("CLUSTER").arg("SLOTS")).await;
     let reply = reply.map_err(|fault| match Error::from(fault) {
         error if error.to_string().contains("cluster support disabled") => {
             Error::invalid("this is no cluster: use `connect`")
@@ -159,9 +147,7 @@ async fn read_map(node: Arc<Node>, routes: &Routes) -> Result<(Map, Vec<Endpoint
         let Some([first, last, servers @ ..]) = range.as_sequence() else {
             continue;
         };
-        let range = number(first)
-            .zip(number(last))
-            .zip(servers.first().and_then(endpoint));
+        let range = number(first).zip(number(last)).zip(servers.first().and_then(endpoint));
         let ((first, last), primary) = range.ok_or_else(|| wire::unexpected().at(&node.address))?;
         map.push((first..=last, routes.node_at(primary)));
         members.extend(servers.iter().filter_map(endpoint));

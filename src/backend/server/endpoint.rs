@@ -19,26 +19,18 @@ pub struct Credentials {
 impl Credentials {
     /// Those of an ACL user.
     pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
-        Self {
-            user: Some(user.into()),
-            password: password.into(),
-        }
+        Self { user: Some(user.into()), password: password.into() }
     }
 
     /// The default user's password, as set by `requirepass`.
     pub fn password(password: impl Into<String>) -> Self {
-        Self {
-            user: None,
-            password: password.into(),
-        }
+        Self { user: None, password: password.into() }
     }
 }
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials")
-            .field("user", &self.user)
-            .finish_non_exhaustive()
+        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
     }
 }
 
@@ -54,17 +46,14 @@ pub(crate) struct Access {
 
 impl Access {
     pub(crate) fn log_in_with(&mut self, credentials: Credentials) {
-        self.provider = Some(Arc::new(move || {
-            Box::pin(std::future::ready(Ok(credentials.clone())))
-        }));
+        self.provider =
+            Some(Arc::new(move || Box::pin(std::future::ready(Ok(credentials.clone())))));
     }
 
     #[cfg(feature = "tls")]
     pub(crate) fn certificates(&mut self) -> &mut redis::TlsCertificates {
-        self.certificates.get_or_insert(redis::TlsCertificates {
-            client_tls: None,
-            root_cert: None,
-        })
+        self.certificates
+            .get_or_insert(redis::TlsCertificates { client_tls: None, root_cert: None })
     }
 }
 
@@ -101,10 +90,7 @@ impl Endpoint {
         let info = info
             .set_redis_settings(settings)
             .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        Ok(Self {
-            info,
-            provider: access.provider.clone(),
-        })
+        Ok(Self { info, provider: access.provider.clone() })
     }
 
     /// Another server of the same deployment. An empty `host` is this one's.
@@ -112,11 +98,7 @@ impl Endpoint {
         let mut address = self.info.addr().clone();
         match &mut address {
             ConnectionAddr::Tcp(old_host, old_port)
-            | ConnectionAddr::TcpTls {
-                host: old_host,
-                port: old_port,
-                ..
-            } => {
+            | ConnectionAddr::TcpTls { host: old_host, port: old_port, .. } => {
                 *old_port = port;
                 if !host.is_empty() {
                     host.clone_into(old_host);
@@ -124,10 +106,7 @@ impl Endpoint {
             }
             _ => address = ConnectionAddr::Tcp(host.to_owned(), port),
         }
-        Self {
-            info: self.info.clone().set_addr(address),
-            provider: self.provider.clone(),
-        }
+        Self { info: self.info.clone().set_addr(address), provider: self.provider.clone() }
     }
 
     /// Splits a sentinel's URL into the sentinel, which has no databases, and a template for the
@@ -137,21 +116,12 @@ impl Endpoint {
         let anonymous = redis::RedisConnectionInfo::default()
             .set_protocol(ProtocolVersion::RESP3)
             .set_skip_set_lib_name();
-        let primary = self
-            .info
-            .clone()
-            .set_redis_settings(anonymous.set_db(settings.db()));
+        let primary = self.info.clone().set_redis_settings(anonymous.set_db(settings.db()));
         let sentinel = Self {
             info: self.info.set_redis_settings(settings.set_db(0)),
             provider: sentinel_access.provider.clone(),
         };
-        (
-            sentinel,
-            Self {
-                info: primary,
-                provider: self.provider,
-            },
-        )
+        (sentinel, Self { info: primary, provider: self.provider })
     }
 
     /// The error for a server that would have two votes.
@@ -194,10 +164,7 @@ fn secure(info: ConnectionInfo, is_tls: bool, access: &Access) -> Result<Connect
     let Some(certificates) = access.certificates.clone() else {
         return Ok(info);
     };
-    let chain = certificates
-        .client_tls
-        .as_ref()
-        .map(|identity| &identity.client_cert);
+    let chain = certificates.client_tls.as_ref().map(|identity| &identity.client_cert);
     if certificates
         .root_cert
         .iter()

@@ -43,52 +43,24 @@ impl Fault {
             "CROSSSLOT" => (Unavailable, Hint::CrossSlot),
             "NOAUTH" | "WRONGPASS" | "DENIED" => (Refused, Hint::Reconnect),
             "LOADING" | "BUSY" | "CLUSTERDOWN" | "NOREPLICAS" => (Unavailable, Hint::None),
-            _ if has(&[
-                "NOPERM",
-                "ACL",
-                "no permissions",
-                "user executing the script",
-            ]) =>
-            {
+            _ if has(&["NOPERM", "ACL", "no permissions", "user executing the script"]) => {
                 (Refused, Hint::Denied)
             }
-            _ if has(&[
-                "READONLY",
-                "MASTERDOWN",
-                "UNBLOCKED",
-                "max number of clients",
-            ]) =>
-            {
+            _ if has(&["READONLY", "MASTERDOWN", "UNBLOCKED", "max number of clients"]) => {
                 (Unavailable, Hint::Reconnect)
             }
             _ if has(&["OOM ", "MISCONF"]) => (Refused, Hint::None),
-            _ if has(&[
-                "NOREPLICAS",
-                "CLUSTERDOWN",
-                "cluster is down",
-                "non local key",
-            ]) =>
-            {
+            _ if has(&["NOREPLICAS", "CLUSTERDOWN", "cluster is down", "non local key"]) => {
                 (Unavailable, Hint::None)
             }
             _ if has(&["unknown command", "Unknown Redis command"]) => (Unsupported, Hint::None),
             _ if has(&["WRONGTYPE", "user_script"]) => (Conflict, Hint::None),
             _ => (Refused, Hint::None),
         };
-        let context = if kind == Conflict {
-            "a key holds something that is no lock: "
-        } else {
-            ""
-        };
+        let context = if kind == Conflict { "a key holds something that is no lock: " } else { "" };
         let error = Error::new(kind, format_args!("{context}{}", text.escape_debug()));
         // A script that fails halfway is not rolled back.
-        Self {
-            failure: Failure {
-                error,
-                may_have_run: text.contains("user_script"),
-            },
-            hint,
-        }
+        Self { failure: Failure { error, may_have_run: text.contains("user_script") }, hint }
     }
 
     /// From a failure to connect.
@@ -115,18 +87,12 @@ impl Fault {
 
     /// The request did not leave.
     pub(super) fn unsent(error: Error) -> Self {
-        Self {
-            failure: Failure::before_running(error),
-            hint: Hint::Reconnect,
-        }
+        Self { failure: Failure::before_running(error), hint: Hint::Reconnect }
     }
 
     /// The request left, and no good reply came.
     pub(super) fn broken(error: Error) -> Self {
-        Self {
-            failure: error.into(),
-            hint: Hint::Reconnect,
-        }
+        Self { failure: error.into(), hint: Hint::Reconnect }
     }
 
     /// Whether the server answered, but is no longer the primary.

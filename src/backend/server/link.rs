@@ -56,11 +56,8 @@ impl Link {
         let this = link.clone();
         runtime.spawn(async move {
             let pushes = Arc::downgrade(&this);
-            let on_push = move |push| {
-                Weak::upgrade(&pushes)
-                    .map(|link| link.pushed(push))
-                    .ok_or(())
-            };
+            let on_push =
+                move |push| Weak::upgrade(&pushes).map(|link| link.pushed(push)).ok_or(());
             let connection = connect(&endpoint, &this.shared, on_push).await;
             *this.silent_since.lock() = None;
             let _ = this.connection.set(connection);
@@ -100,9 +97,7 @@ impl Link {
 
     pub(super) async fn send(&self, command: &Cmd) -> Result<Value, Fault> {
         let mut connection = self.connection().await?;
-        let reply = self
-            .await_reply(connection.send_packed_command(command))
-            .await?;
+        let reply = self.await_reply(connection.send_packed_command(command)).await?;
         self.check(reply)
     }
 
@@ -113,9 +108,8 @@ impl Link {
         replies: usize,
     ) -> Result<Vec<Value>, Fault> {
         let mut connection = self.connection().await?;
-        let replies = self
-            .await_reply(connection.send_packed_commands(commands, 0, replies))
-            .await?;
+        let replies =
+            self.await_reply(connection.send_packed_commands(commands, 0, replies)).await?;
         replies.into_iter().map(|reply| self.check(reply)).collect()
     }
 
@@ -139,11 +133,8 @@ impl Link {
         reply: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, Fault> {
         self.silent_since.lock().get_or_insert_with(Instant::now);
-        let reply = self
-            .shared
-            .in_time(reply)
-            .await
-            .and_then(|reply| reply.map_err(Error::unavailable));
+        let reply =
+            self.shared.in_time(reply).await.and_then(|reply| reply.map_err(Error::unavailable));
         *self.silent_since.lock() = None;
         reply.map_err(Fault::broken).inspect_err(|_| self.retire())
     }
@@ -152,11 +143,8 @@ impl Link {
         let Value::ServerError(error) = reply else {
             return Ok(reply);
         };
-        let fault = Fault::from_text(&format!(
-            "{} {}",
-            error.code(),
-            error.details().unwrap_or_default()
-        ));
+        let fault =
+            Fault::from_text(&format!("{} {}", error.code(), error.details().unwrap_or_default()));
         if fault.hint == Hint::Reconnect {
             self.retire();
         }
@@ -167,11 +155,8 @@ impl Link {
         match (kind, data.as_slice()) {
             (PushKind::Disconnection, _) => self.retire(),
             (PushKind::Message | PushKind::SMessage, [_, Value::BulkString(message)]) => {
-                if let Some((inbox, notice)) = self
-                    .shared
-                    .inbox
-                    .upgrade()
-                    .zip(wire::notice(message, &self.shared.names))
+                if let Some((inbox, notice)) =
+                    self.shared.inbox.upgrade().zip(wire::notice(message, &self.shared.names))
                 {
                     inbox.notice(notice);
                 }
@@ -202,10 +187,7 @@ pub(super) async fn connect(
         let info = endpoint.connection_info().await.map_err(Fault::unsent)?;
         let failed = |error| Fault::from_connecting(&error);
         let client = redis::Client::open(info).map_err(failed)?;
-        client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
-            .map_err(failed)
+        client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)
     };
     shared.in_time(connecting).await.map_err(Fault::unsent)?
 }

@@ -62,10 +62,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     async fn in_time<T>(&self, future: impl Future<Output = T>) -> Result<T> {
-        self.keeper
-            .timeout(self.response_timeout, future)
-            .await
-            .ok_or_else(Error::silence)
+        self.keeper.timeout(self.response_timeout, future).await.ok_or_else(Error::silence)
     }
 
     fn missed_notices(&self) {
@@ -84,13 +81,8 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn new(topology: Topology, shared: &Arc<Shared>) -> Self {
         let routes = Routes::new(shared.clone());
-        shared
-            .keeper
-            .spawn(discovery::follow(topology, routes.clone()));
-        Self {
-            routes,
-            channel: shared.names.channel(0, &shared.client_id),
-        }
+        shared.keeper.spawn(discovery::follow(topology, routes.clone()));
+        Self { routes, channel: shared.names.channel(0, &shared.client_id) }
     }
 
     fn shared(&self) -> &Shared {
@@ -110,16 +102,7 @@ impl Server {
         let (mut asking, mut in_full) = (false, false);
         for _ in 0..MAX_HOPS {
             let fault = match self
-                .run_on(
-                    &node,
-                    requests,
-                    Attempt {
-                        lane,
-                        distrust,
-                        asking,
-                        in_full,
-                    },
-                )
+                .run_on(&node, requests, Attempt { lane, distrust, asking, in_full })
                 .await
             {
                 Ok(verdicts) => {
@@ -133,15 +116,9 @@ impl Server {
             };
             match &fault.hint {
                 Hint::NoScript => in_full = true,
-                Hint::Redirect {
-                    host,
-                    port,
-                    asking: is_temporary,
-                } => {
-                    (node, asking) = (
-                        self.routes.node_at(node.endpoint.at(host, *port)),
-                        *is_temporary,
-                    );
+                Hint::Redirect { host, port, asking: is_temporary } => {
+                    (node, asking) =
+                        (self.routes.node_at(node.endpoint.at(host, *port)), *is_temporary);
                 }
                 _ => return Err(fault),
             }
@@ -163,14 +140,9 @@ impl Server {
         let slot_channel = (slot != 0 && kind == Kind::Acquire)
             .then(|| self.shared().names.channel(slot, &self.shared().client_id));
         let channel = slot_channel.as_deref().unwrap_or(&self.channel);
-        let via = self
-            .contact(node, channel, requests, attempt.distrust)
-            .await?;
-        let envelope = Envelope {
-            names: &self.shared().names,
-            slot,
-            contact: via.map(|via| (via, channel)),
-        };
+        let via = self.contact(node, channel, requests, attempt.distrust).await?;
+        let envelope =
+            Envelope { names: &self.shared().names, slot, contact: via.map(|via| (via, channel)) };
 
         let (link, call) = (
             node.link(attempt.lane, attempt.distrust),
@@ -201,13 +173,7 @@ impl Server {
     ) -> Result<Option<Via>, Fault> {
         let keenest = requests
             .iter()
-            .map(|request| {
-                if let Op::Acquire { wait, .. } = request.op {
-                    wait
-                } else {
-                    Wait::No
-                }
-            })
+            .map(|request| if let Op::Acquire { wait, .. } = request.op { wait } else { Wait::No })
             .max();
         if keenest <= Some(Wait::No) {
             return Ok(None);
@@ -223,13 +189,12 @@ impl Server {
         let listener = node.listener(is_cluster, distrust);
         match listener.subscriptions.touch(channel) {
             Some(via) => Ok(Some(via)),
-            None => Box::pin(listener.listen(channel, is_cluster))
-                .await
-                .map(Some)
-                .map_err(|mut fault| {
+            None => Box::pin(listener.listen(channel, is_cluster)).await.map(Some).map_err(
+                |mut fault| {
                     fault.failure.may_have_run = false;
                     fault
-                }),
+                },
+            ),
         }
     }
 
@@ -249,20 +214,10 @@ impl Server {
     async fn examine(&self, node: &Node) -> Result<(report::Facts, bool)> {
         let facts = node.probe(self.shared()).await?;
         let is_cluster = self.routes.is_cluster();
-        let slot = self
-            .routes
-            .slot_on(node)
-            .filter(|_| is_cluster)
-            .unwrap_or(0);
+        let slot = self.routes.slot_on(node).filter(|_| is_cluster).unwrap_or(0);
         let channel = self.shared().names.channel(slot, &self.shared().client_id);
-        let via = node
-            .listener(is_cluster, None)
-            .listen(&channel, is_cluster)
-            .await;
-        Ok((
-            facts,
-            via.map_err(|fault| fault.at(&node.address))? != Via::Polling,
-        ))
+        let via = node.listener(is_cluster, None).listen(&channel, is_cluster).await;
+        Ok((facts, via.map_err(|fault| fault.at(&node.address))? != Via::Polling))
     }
 }
 
@@ -278,29 +233,21 @@ struct Attempt {
 impl Backend for Server {
     async fn call(&self, requests: &[Request], lane: Lane) -> Vec<Outcome> {
         match self.run(requests, lane).await {
-            Ok(verdicts) => verdicts
-                .into_iter()
-                .map(|verdict| verdict.map_err(|fault| fault.failure))
-                .collect(),
+            Ok(verdicts) => {
+                verdicts.into_iter().map(|verdict| verdict.map_err(|fault| fault.failure)).collect()
+            }
             // What cannot run together may run alone.
-            Err(Fault {
-                hint: Hint::Migrating | Hint::CrossSlot | Hint::Denied,
-                ..
-            }) if requests.len() > 1 => {
-                join_all(requests.chunks(1).map(|one| self.call(one, lane)))
-                    .await
-                    .concat()
+            Err(Fault { hint: Hint::Migrating | Hint::CrossSlot | Hint::Denied, .. })
+                if requests.len() > 1 =>
+            {
+                join_all(requests.chunks(1).map(|one| self.call(one, lane))).await.concat()
             }
             Err(fault) => vec![Err(fault.failure); requests.len()],
         }
     }
 
     fn shard(&self, key: &Key) -> u16 {
-        if self.routes.is_sharded() {
-            key.slot()
-        } else {
-            0
-        }
+        if self.routes.is_sharded() { key.slot() } else { 0 }
     }
 
     fn direct_runtime(&self) -> Option<Handle> {
@@ -321,12 +268,8 @@ impl Backend for Server {
 
     async fn scan(&self) -> Result<Vec<Key>> {
         let names = &self.shared().names;
-        let pattern: Vec<u8> = names
-            .prefix()
-            .iter()
-            .flat_map(|&byte| [b'\\', byte])
-            .chain([b'*'])
-            .collect();
+        let pattern: Vec<u8> =
+            names.prefix().iter().flat_map(|&byte| [b'\\', byte]).chain([b'*']).collect();
         let mut keys = Vec::new();
         for node in self.routes.primaries().await? {
             let mut cursor = 0;

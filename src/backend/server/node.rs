@@ -45,15 +45,9 @@ impl Node {
     /// The connection for a lane. The keeper's serves both while the direct one is not open.
     pub(super) fn link(&self, lane: Lane, distrust: Option<Duration>) -> Arc<Link> {
         if distrust.is_some() {
-            self.direct_link
-                .lock()
-                .take_if(|(_, link)| link.is_open() && link.is_spent(distrust));
+            self.direct_link.lock().take_if(|(_, link)| link.is_open() && link.is_spent(distrust));
         }
-        let direct = if lane == Lane::Direct {
-            self.open_direct_link()
-        } else {
-            None
-        };
+        let direct = if lane == Lane::Direct { self.open_direct_link() } else { None };
         direct.unwrap_or_else(|| self.keeper_driven(&self.keeper_link, distrust))
     }
 
@@ -64,25 +58,14 @@ impl Node {
 
     /// How `channel` is heard, if the client is subscribed already.
     pub(super) fn listens_via(&self, channel: &[u8], is_sharded: bool) -> Option<Via> {
-        self.listener_slot(is_sharded)
-            .lock()
-            .as_ref()?
-            .subscriptions
-            .touch(channel)
+        self.listener_slot(is_sharded).lock().as_ref()?.subscriptions.touch(channel)
     }
 
     /// A connection of the caller's own, to be given back with [`Node::reuse`].
     pub(super) async fn wait_link(&self) -> (Arc<Link>, Option<SemaphorePermit<'_>>) {
         let permit = self.wait_permits.acquire().await.ok();
-        let idle = self
-            .idle_wait_links
-            .lock()
-            .pop()
-            .filter(|link| link.is_open());
-        (
-            idle.unwrap_or_else(|| self.open(self.shared.keeper.handle(), None)),
-            permit,
-        )
+        let idle = self.idle_wait_links.lock().pop().filter(|link| link.is_open());
+        (idle.unwrap_or_else(|| self.open(self.shared.keeper.handle(), None)), permit)
     }
 
     pub(super) fn reuse(&self, wait_link: Arc<Link>) {
@@ -100,11 +83,7 @@ impl Node {
     }
 
     fn listener_slot(&self, is_sharded: bool) -> &Mutex<Option<Arc<Link>>> {
-        if is_sharded {
-            &self.shard_channel_link
-        } else {
-            &self.keeper_link
-        }
+        if is_sharded { &self.shard_channel_link } else { &self.keeper_link }
     }
 
     fn keeper_driven(

@@ -20,10 +20,7 @@ impl Server {
         verdicts: &mut Verdicts,
         asking: bool,
     ) {
-        for (kind, mode) in [
-            (Kind::RenewWrite, Mode::Write),
-            (Kind::RenewRead, Mode::Read),
-        ] {
+        for (kind, mode) in [(Kind::RenewWrite, Mode::Write), (Kind::RenewRead, Mode::Read)] {
             let relied_on = requests.iter().zip(&*verdicts).enumerate().filter_map(
                 |(index, (request, verdict))| {
                     let grant = relied_on(&request.op, verdict.as_ref().ok()?)
@@ -31,10 +28,7 @@ impl Server {
                     Some((
                         index,
                         Request {
-                            op: Op::Renew {
-                                grant,
-                                lease: Duration::ZERO,
-                            },
+                            op: Op::Renew { grant, lease: Duration::ZERO },
                             ..request.clone()
                         },
                     ))
@@ -44,10 +38,8 @@ impl Server {
             if renewals.is_empty() {
                 continue;
             }
-            let confirmed = self
-                .shared()
-                .in_time(self.rewrite_and_wait(node, kind, &renewals, asking))
-                .await;
+            let confirmed =
+                self.shared().in_time(self.rewrite_and_wait(node, kind, &renewals, asking)).await;
             let confirmed = confirmed.unwrap_or_else(|_| Err(self.not_replicated()));
             for (nth, index) in indices.into_iter().enumerate() {
                 let mut fault = match confirmed.as_ref().map(|renewed| &renewed[nth]) {
@@ -73,11 +65,7 @@ impl Server {
         asking: bool,
     ) -> Result<Verdicts, Fault> {
         let shared = self.shared();
-        let envelope = Envelope {
-            names: &shared.names,
-            slot: 0,
-            contact: None,
-        };
+        let envelope = Envelope { names: &shared.names, slot: 0, contact: None };
         let limit = (shared.response_timeout / 2).as_millis().max(1) as u64;
         let mut commands = redis::pipe();
         if asking {
@@ -102,10 +90,8 @@ impl Server {
     }
 
     fn not_replicated(&self) -> Fault {
-        let message = format!(
-            "fewer than {} replicas confirmed it in time",
-            self.shared().min_replicas
-        );
+        let message =
+            format!("fewer than {} replicas confirmed it in time", self.shared().min_replicas);
         Fault {
             failure: Error::new(ErrorKind::NotReplicated, message).into(),
             hint: super::fault::Hint::None,
@@ -116,21 +102,16 @@ impl Server {
 /// The grant that a guard would trust on the strength of this reply.
 fn relied_on(op: &Op, reply: &Reply) -> Option<Grant> {
     match (op, reply) {
-        (Op::Acquire { claim, mode, .. }, &Reply::Granted(fence)) => Some(Grant {
-            claim: claim.clone(),
-            fence,
-            mode: *mode,
-        }),
-        (Op::Convert { grant, to }, &Reply::Granted(fence)) => Some(Grant {
-            claim: grant.claim.clone(),
-            fence,
-            mode: *to,
-        }),
+        (Op::Acquire { claim, mode, .. }, &Reply::Granted(fence)) => {
+            Some(Grant { claim: claim.clone(), fence, mode: *mode })
+        }
+        (Op::Convert { grant, to }, &Reply::Granted(fence)) => {
+            Some(Grant { claim: grant.claim.clone(), fence, mode: *to })
+        }
         (Op::Renew { grant, .. }, Reply::Done(true)) => Some(grant.clone()),
-        (Op::Transfer { grant, to, .. }, Reply::Done(true)) => Some(Grant {
-            claim: to.clone(),
-            ..grant.clone()
-        }),
+        (Op::Transfer { grant, to, .. }, Reply::Done(true)) => {
+            Some(Grant { claim: to.clone(), ..grant.clone() })
+        }
         _ => None,
     }
 }

@@ -55,9 +55,7 @@ pub(crate) struct Facts {
 
 impl Facts {
     fn may_evict(&self) -> bool {
-        self.eviction_policy
-            .as_ref()
-            .is_some_and(|policy| policy != "noeviction")
+        self.eviction_policy.as_ref().is_some_and(|policy| policy != "noeviction")
     }
 }
 

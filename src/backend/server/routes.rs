@@ -33,11 +33,8 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) fn new(shared: Arc<Shared>) -> Arc<Self> {
-        let (map, nodes, doubted) = (
-            watch::Sender::new(Err(None)),
-            Mutex::default(),
-            Notify::new(),
-        );
+        let (map, nodes, doubted) =
+            (watch::Sender::new(Err(None)), Mutex::default(), Notify::new());
         Arc::new(Self {
             shared,
             map,
@@ -74,15 +71,12 @@ impl Routes {
                     .map(|(_, node)| node.clone())
             }
         });
-        node.await
-            .and_then(|node| node.ok_or_else(Error::closed))
-            .map_err(Fault::unsent)
+        node.await.and_then(|node| node.ok_or_else(Error::closed)).map_err(Fault::unsent)
     }
 
     pub(super) async fn primaries(&self) -> Result<Vec<Arc<Node>>> {
-        let mut nodes: Vec<_> = self
-            .read(|map| map.iter().map(|(_, node)| node.clone()).collect())
-            .await?;
+        let mut nodes: Vec<_> =
+            self.read(|map| map.iter().map(|(_, node)| node.clone()).collect()).await?;
         nodes.sort_by(|a, b| a.address.cmp(&b.address));
         nodes.dedup_by(|a, b| a.address == b.address);
         Ok(nodes)
@@ -100,40 +94,29 @@ impl Routes {
 
     pub(super) fn node_at(&self, endpoint: Endpoint) -> Arc<Node> {
         let (mut nodes, address) = (self.nodes.lock(), endpoint.address());
-        nodes
-            .iter()
-            .find(|node| node.address == address)
-            .cloned()
-            .unwrap_or_else(|| {
-                let node = Node::new(endpoint, &self.shared);
-                nodes.push(node.clone());
-                node
-            })
+        nodes.iter().find(|node| node.address == address).cloned().unwrap_or_else(|| {
+            let node = Node::new(endpoint, &self.shared);
+            nodes.push(node.clone());
+            node
+        })
     }
 
     pub(super) fn publish(&self, map: Map) {
-        self.nodes
-            .lock()
-            .retain(|node| map.iter().any(|(_, used)| Arc::ptr_eq(node, used)));
+        self.nodes.lock().retain(|node| map.iter().any(|(_, used)| Arc::ptr_eq(node, used)));
         let layout = |map: &Map| {
             map.iter()
                 .map(|(slots, node)| (slots.clone(), node.address.clone()))
                 .collect::<Vec<_>>()
         };
         let new_layout = layout(&map);
-        if self
-            .map
-            .send_replace(Ok(map))
-            .is_ok_and(|old| layout(&old) != new_layout)
-        {
+        if self.map.send_replace(Ok(map)).is_ok_and(|old| layout(&old) != new_layout) {
             self.shared.missed_notices();
         }
     }
 
     /// Reports a failed search. A map that was found before stays in use.
     pub(super) fn publish_failure(&self, error: Error) {
-        self.map
-            .send_if_modified(|map| map.as_mut().map_err(|last| *last = Some(error)).is_err());
+        self.map.send_if_modified(|map| map.as_mut().map_err(|last| *last = Some(error)).is_err());
     }
 
     /// Asks for the map to be checked.
@@ -156,9 +139,9 @@ impl Routes {
         }
         match &*changes.borrow() {
             Ok(map) => Ok(read(map)),
-            Err(last) => Err(last
-                .clone()
-                .unwrap_or_else(|| Error::silence().at(&self.shared.description))),
+            Err(last) => {
+                Err(last.clone().unwrap_or_else(|| Error::silence().at(&self.shared.description)))
+            }
         }
     }
 }

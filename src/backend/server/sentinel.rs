@@ -124,10 +124,7 @@ impl Follower<'_> {
             .cmd("SENTINEL")
             .arg("GET-MASTER-ADDR-BY-NAME")
             .arg(self.name);
-        let replies = connection
-            .send_packed_commands(&commands, 0, 2)
-            .await
-            .map_err(failed)?;
+        let replies = connection.send_packed_commands(&commands, 0, 2).await.map_err(failed)?;
         let unknown = || Error::invalid(format_args!("it knows no primary named {:?}", self.name));
         let [details, address] = replies.try_into().map_err(|_| unknown())?;
         let address: Option<(String, u16)> = address
@@ -141,9 +138,7 @@ impl Follower<'_> {
             .flatten()
             .find(|(field, _)| text(field) == "config-epoch");
         Ok(View {
-            epoch: epoch
-                .and_then(|(_, epoch)| text(epoch).parse().ok())
-                .unwrap_or(0),
+            epoch: epoch.and_then(|(_, epoch)| text(epoch).parse().ok()).unwrap_or(0),
             host,
             port,
         })
@@ -154,10 +149,7 @@ impl Follower<'_> {
         views[index] = Some(view);
         let answers = || views.iter().flatten().flatten();
         let Some(newest) = answers().max_by_key(|view| view.epoch) else {
-            let errors = views
-                .iter()
-                .flatten()
-                .filter_map(|view| view.as_ref().err());
+            let errors = views.iter().flatten().filter_map(|view| view.as_ref().err());
             if let Some(error) = errors
                 .min_by_key(|error| error.is_transient())
                 .filter(|_| views.iter().all(Option::is_some))
@@ -179,8 +171,7 @@ impl Follower<'_> {
         }
         *followed = Some(newest.clone());
         let (node, shared) = (
-            self.routes
-                .node_at(self.primary.at(&newest.host, newest.port)),
+            self.routes.node_at(self.primary.at(&newest.host, newest.port)),
             self.routes.shared.clone(),
         );
         self.routes.publish(vec![(ALL_SLOTS, node.clone())]);

@@ -63,11 +63,7 @@ impl Link {
         is_sharded: bool,
     ) -> Result<Via, Fault> {
         let subscribe = async |command| self.send(redis::cmd(command).arg(channel)).await;
-        let shard_channel = if is_sharded {
-            Some(subscribe("SSUBSCRIBE").await)
-        } else {
-            None
-        };
+        let shard_channel = if is_sharded { Some(subscribe("SSUBSCRIBE").await) } else { None };
         let subscribed = match shard_channel {
             Some(Ok(_)) => Ok(Via::ShardChannel),
             Some(Err(fault)) if fault.failure.error.kind() != ErrorKind::Unsupported => Err(fault),
@@ -80,13 +76,9 @@ impl Link {
             other => other?,
         };
         let mut state = self.subscriptions.0.lock();
-        state
-            .channels
-            .insert(channel.to_vec(), (via, Instant::now()));
+        state.channels.insert(channel.to_vec(), (via, Instant::now()));
         if !std::mem::replace(&mut state.is_swept, true) {
-            self.shared
-                .keeper
-                .spawn(sweep(Arc::downgrade(self), is_sharded));
+            self.shared.keeper.spawn(sweep(Arc::downgrade(self), is_sharded));
         }
         Ok(via)
     }
@@ -126,9 +118,7 @@ async fn sweep(link: Weak<Link>, is_sharded: bool) {
         let Some(link) = link.upgrade() else { return };
         let (idle, is_done) = {
             let mut state = link.subscriptions.0.lock();
-            let idle = state
-                .channels
-                .extract_if(|_, (_, used)| used.elapsed() > LINGER);
+            let idle = state.channels.extract_if(|_, (_, used)| used.elapsed() > LINGER);
             let idle = idle.map(|(channel, (via, _))| (channel, via)).collect();
             state.is_swept = !state.channels.is_empty();
             (idle, !state.is_swept)

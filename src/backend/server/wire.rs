@@ -48,11 +48,7 @@ impl Envelope<'_> {
             if kind != Kind::RenewWrite {
                 name.clear();
                 self.names.write_stem(key, &mut name);
-                name.extend_from_slice(if kind == Kind::RenewRead {
-                    b":readers"
-                } else {
-                    b""
-                });
+                name.extend_from_slice(if kind == Kind::RenewRead { b":readers" } else { b"" });
                 call.write_arg(&name);
             }
         }
@@ -61,44 +57,26 @@ impl Envelope<'_> {
             self.names.write_counter(self.slot, &mut name);
             call.write_arg(&name);
         }
-        requests
-            .iter()
-            .for_each(|request| self.write_arguments(request, &mut call));
+        requests.iter().for_each(|request| self.write_arguments(request, &mut call));
         call
     }
 
     fn write_arguments(&self, request: &Request, call: &mut Cmd) {
         match &request.op {
-            Op::Acquire {
-                claim,
-                mode,
-                lease,
-                wait,
-            } => call
+            Op::Acquire { claim, mode, lease, wait } => call
                 .arg(claim.as_str())
                 .arg(letter(*mode))
                 .arg(millis(*lease))
                 .arg(self.wait_argument(*wait, request.id)),
             Op::Release { claim } => call.arg(claim.as_str()),
-            Op::Renew { grant, lease } => call
-                .arg(grant.claim.as_str())
-                .arg(grant.fence)
-                .arg(millis(*lease)),
-            Op::Convert { grant, to } => call
-                .arg(grant.claim.as_str())
-                .arg(grant.fence)
-                .arg(letter(*to)),
-            Op::Transfer {
-                grant,
-                to,
-                lease,
-                purpose,
-            } => {
-                let expiry = if *purpose == Transfer::Park {
-                    "exactly"
-                } else {
-                    "at-least"
-                };
+            Op::Renew { grant, lease } => {
+                call.arg(grant.claim.as_str()).arg(grant.fence).arg(millis(*lease))
+            }
+            Op::Convert { grant, to } => {
+                call.arg(grant.claim.as_str()).arg(grant.fence).arg(letter(*to))
+            }
+            Op::Transfer { grant, to, lease, purpose } => {
+                let expiry = if *purpose == Transfer::Park { "exactly" } else { "at-least" };
                 call.arg(grant.claim.as_str())
                     .arg(grant.fence)
                     .arg(to.as_str())
@@ -108,18 +86,9 @@ impl Envelope<'_> {
             Op::RaiseFence { claim, fence } => call.arg(claim.as_str()).arg(fence),
             Op::Inspect => call.arg(""),
             Op::ForceUnlock { version } => call.arg(version),
-            Op::Array {
-                action: ArrayAction::Open,
-                count,
-            } => call.arg("open").arg(count),
-            Op::Array {
-                action: ArrayAction::Read,
-                count,
-            } => call.arg("read").arg(count),
-            Op::Array {
-                action: ArrayAction::Remove,
-                count,
-            } => call.arg("remove").arg(count),
+            Op::Array { action: ArrayAction::Open, count } => call.arg("open").arg(count),
+            Op::Array { action: ArrayAction::Read, count } => call.arg("read").arg(count),
+            Op::Array { action: ArrayAction::Remove, count } => call.arg("remove").arg(count),
         };
     }
 
@@ -168,17 +137,11 @@ impl Envelope<'_> {
                 let (left, place, is_foreign): (i64, u64, bool) =
                     redis::from_redis_value(busy).map_err(|_| unexpected())?;
                 // A key still exists in the millisecond of its expiry.
-                let expiry = u64::try_from(left)
-                    .ok()
-                    .map(|left| Duration::from_millis(left + 1));
+                let expiry = u64::try_from(left).ok().map(|left| Duration::from_millis(left + 1));
                 let must_subscribe = *wait != Wait::No && self.contact.is_none();
                 let poll = is_foreign || matches!(self.contact, Some((Via::Polling, _)));
                 Reply::Busy(Busy {
-                    ask_in: if must_subscribe {
-                        Some(Duration::ZERO)
-                    } else {
-                        expiry
-                    },
+                    ask_in: if must_subscribe { Some(Duration::ZERO) } else { expiry },
                     place,
                     poll,
                     ..Busy::default()
@@ -211,12 +174,7 @@ pub(super) fn notice(message: &[u8], names: &Namespace) -> Option<Notice> {
     let (request, fence, length) = (number()?, number()?, number()?);
     let (claim, key) = parts.next()?.split_at_checked(length.try_into().ok()?)?;
     let claim = Claim::new(str::from_utf8(claim).ok()?);
-    Some(Notice {
-        key: names.recognise(key)?,
-        claim,
-        request,
-        fence: checked_fence(fence),
-    })
+    Some(Notice { key: names.recognise(key)?, claim, request, fence: checked_fence(fence) })
 }
 
 fn read_snapshot(reply: Value) -> Option<Snapshot> {
@@ -224,22 +182,14 @@ fn read_snapshot(reply: Value) -> Option<Snapshot> {
     let (version, mode, holders, waiters): (String, String, List<i64>, List<String>) =
         redis::from_redis_value(reply).ok()?;
     let claim = |bytes: Vec<u8>| Claim::new(&String::from_utf8_lossy(&bytes));
-    let read_mode = |text: &str| {
-        [Mode::Read, Mode::Write]
-            .into_iter()
-            .find(|&mode| letter(mode) == text)
-    };
+    let read_mode =
+        |text: &str| [Mode::Read, Mode::Write].into_iter().find(|&mode| letter(mode) == text);
     Some(Snapshot {
         version,
         mode: read_mode(&mode),
         holders: holders
             .into_iter()
-            .map(|(who, left)| {
-                (
-                    claim(who),
-                    u64::try_from(left).ok().map(Duration::from_millis),
-                )
-            })
+            .map(|(who, left)| (claim(who), u64::try_from(left).ok().map(Duration::from_millis)))
             .collect(),
         waiters: waiters
             .into_iter()
@@ -275,15 +225,9 @@ fn millis(lease: Duration) -> u64 {
 }
 
 fn checked_fence(fence: impl TryInto<ServerFence>) -> Option<ServerFence> {
-    fence
-        .try_into()
-        .ok()
-        .filter(|fence| (1..FENCE_LIMIT).contains(fence))
+    fence.try_into().ok().filter(|fence| (1..FENCE_LIMIT).contains(fence))
 }
 
 pub(super) fn unexpected() -> Fault {
-    Fault::broken(Error::new(
-        ErrorKind::Conflict,
-        "the reply is not that of a lock",
-    ))
+    Fault::broken(Error::new(ErrorKind::Conflict, "the reply is not that of a lock"))
 }

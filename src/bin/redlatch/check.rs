@@ -28,11 +28,7 @@ struct Finding {
 impl Finding {
     fn new(topic: &'static str, seen: impl Into<String>, verdict: Verdict) -> Self {
         let seen = seen.into();
-        Self {
-            topic,
-            seen,
-            verdict,
-        }
+        Self { topic, seen, verdict }
     }
 }
 
@@ -44,28 +40,16 @@ pub async fn execute(server: &Server) -> Outcome {
         Ok(reports) => findings.extend(reports.iter().flat_map(|report| examine(report, server))),
         Err(error) => findings.push(fault("connection", &error, server)),
     }
-    if findings
-        .iter()
-        .any(|finding| matches!(finding.verdict, Verdict::Fine))
-    {
+    if findings.iter().any(|finding| matches!(finding.verdict, Verdict::Fine)) {
         findings.push(match take_a_lock(&client).await {
-            Ok(()) => Finding::new(
-                "locking",
-                "took, renewed and released a lock",
-                Verdict::Fine,
-            ),
+            Ok(()) => Finding::new("locking", "took, renewed and released a lock", Verdict::Fine),
             Err(error) => fault("locking", &error, server),
         });
     }
 
     let mut rows = Vec::new();
     let mut worst = 0;
-    for Finding {
-        topic,
-        seen,
-        verdict,
-    } in findings
-    {
+    for Finding { topic, seen, verdict } in findings {
         let (word, status, advice) = match verdict {
             Verdict::Fine => ("ok", 0, None),
             Verdict::Warning(advice) => ("warn", 0, Some(advice)),
@@ -113,11 +97,7 @@ fn fault(topic: &'static str, error: &Error, server: &Server) -> Finding {
               settings"
             .to_owned(),
     };
-    Finding::new(
-        topic,
-        error.to_string(),
-        Verdict::Failed(exit::for_error(error), advice),
-    )
+    Finding::new(topic, error.to_string(), Verdict::Failed(exit::for_error(error), advice))
 }
 
 fn channels(report: &ServerReport, prefix: &str) -> Finding {
@@ -125,11 +105,7 @@ fn channels(report: &ServerReport, prefix: &str) -> Finding {
         return Finding::new("channels", "waiters are woken by message", Verdict::Fine);
     }
     let advice = format!("ACL SETUSER <user> &{prefix}* +@pubsub");
-    Finding::new(
-        "channels",
-        "denied by the ACL, so waiters poll",
-        Verdict::Warning(advice),
-    )
+    Finding::new("channels", "denied by the ACL, so waiters poll", Verdict::Warning(advice))
 }
 
 fn eviction(report: &ServerReport) -> Finding {
@@ -139,11 +115,7 @@ fn eviction(report: &ServerReport) -> Finding {
             let advice =
                 "CONFIG SET maxmemory-policy noeviction, or keep locks on their own server";
             let verdict = Verdict::Failed(exit::UNFIT, advice.to_owned());
-            Finding::new(
-                "eviction",
-                format!("{policy} can evict a held lock"),
-                verdict,
-            )
+            Finding::new("eviction", format!("{policy} can evict a held lock"), verdict)
         }
         Some(policy) => Finding::new("eviction", format!("{policy}: locks stay"), Verdict::Fine),
     }
@@ -154,10 +126,7 @@ fn replication(replicas: Option<u32>, required: u32) -> Finding {
         return unknown("replication");
     };
     let verdict = if replicas < required {
-        Verdict::Failed(
-            exit::UNFIT,
-            "add replicas, or lower --min-replicas".to_owned(),
-        )
+        Verdict::Failed(exit::UNFIT, "add replicas, or lower --min-replicas".to_owned())
     } else if replicas > 0 && required == 0 {
         let advice = "a failover can lose a lock: check fences, and consider --min-replicas 1";
         Verdict::Warning(advice.to_owned())

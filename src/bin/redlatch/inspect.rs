@@ -84,10 +84,7 @@ pub async fn unlock(client: &Client, name: &OsStr) -> Outcome {
     if removed.is_empty() {
         text::print(&format!("{name} was not held\n"))
     } else {
-        text::print(&format!(
-            "removed from {name}: {}\n",
-            text::holders(&removed)
-        ))
+        text::print(&format!("removed from {name}: {}\n", text::holders(&removed)))
     }
 }
 
@@ -101,13 +98,8 @@ fn to_table(locks: &[LockInfo]) -> io::Result<String> {
         }
         for holder in &lock.holders {
             let mode = lock.mode.map_or("-", mode_name);
-            let lease = holder
-                .lease_left
-                .map_or("no expiry".to_owned(), text::duration);
-            rows.push(format!(
-                "{name}\theld\t{mode}\t{lease}\t{}",
-                text::holder(holder)
-            ));
+            let lease = holder.lease_left.map_or("no expiry".to_owned(), text::duration);
+            rows.push(format!("{name}\theld\t{mode}\t{lease}\t{}", text::holder(holder)));
         }
         for (place, waiter) in (1..).zip(&lock.waiters) {
             let mode = mode_name(waiter.mode);

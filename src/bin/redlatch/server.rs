@@ -47,11 +47,7 @@ impl Server {
     }
 
     pub async fn connect_with(&self, builder: ClientBuilder) -> Result<Client, Failure> {
-        let urls: Vec<_> = self
-            .url
-            .iter()
-            .flat_map(|urls| urls.split_whitespace())
-            .collect();
+        let urls: Vec<_> = self.url.iter().flat_map(|urls| urls.split_whitespace()).collect();
         if urls.is_empty() {
             return Err(usage("no server: give --url or set REDIS_URL"));
         }
@@ -59,9 +55,7 @@ impl Server {
         Ok(match (self.cluster, &self.sentinel, self.quorum) {
             (false, None, false) if urls.len() == 1 => builder.connect(urls[0]).await?,
             (false, None, false) => {
-                return Err(usage(
-                    "several addresses need --cluster, --sentinel or --quorum",
-                ));
+                return Err(usage("several addresses need --cluster, --sentinel or --quorum"));
             }
             (true, None, false) => builder.connect_cluster(urls).await?,
             (false, Some(primary), false) => builder.connect_sentinel(urls, primary).await?,

@@ -41,15 +41,8 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub fn holder(holder: &Holder) -> String {
-    let unnamed = if holder.foreign {
-        "a foreign client"
-    } else {
-        "an unnamed client"
-    };
-    party(
-        holder.label.as_deref().unwrap_or(unnamed),
-        holder.request_id.as_deref(),
-    )
+    let unnamed = if holder.foreign { "a foreign client" } else { "an unnamed client" };
+    party(holder.label.as_deref().unwrap_or(unnamed), holder.request_id.as_deref())
 }
 
 pub fn holders(holders: &[Holder]) -> String {

@@ -27,16 +27,12 @@ impl Cluster {
         let (primaries, replicas) = cluster.nodes.split_at(SHARDS);
         for (primary, replica) in primaries.iter().zip(replicas) {
             eventually("the replica knows its primary", || {
-                replica
-                    .try_cmd::<Value>(&["CLUSTER", "REPLICATE", &id(primary)])
-                    .is_ok()
+                replica.try_cmd::<Value>(&["CLUSTER", "REPLICATE", &id(primary)]).is_ok()
             });
         }
         replicas.iter().for_each(Server::await_sync);
         eventually("every node knows the replicas", || {
-            cluster
-                .live()
-                .all(|node| members(node).matches("slave").count() == SHARDS)
+            cluster.live().all(|node| members(node).matches("slave").count() == SHARDS)
         });
         cluster.await_agreement();
         cluster
@@ -94,11 +90,7 @@ impl Cluster {
 
     /// The keys of all primaries, sorted.
     pub fn keys(&self) -> Vec<String> {
-        let mut keys: Vec<_> = self
-            .primaries()
-            .into_iter()
-            .flat_map(Server::keys)
-            .collect();
+        let mut keys: Vec<_> = self.primaries().into_iter().flat_map(Server::keys).collect();
         keys.sort();
         keys
     }
@@ -106,8 +98,7 @@ impl Cluster {
     /// The hash slot of `key`, as the server computes it.
     pub fn slot(&self, key: impl AsRef<[u8]>) -> u16 {
         let node = self.live().next().expect("a live node");
-        node.try_cmd(&[b"CLUSTER", &b"KEYSLOT"[..], key.as_ref()])
-            .expect("KEYSLOT")
+        node.try_cmd(&[b"CLUSTER", &b"KEYSLOT"[..], key.as_ref()]).expect("KEYSLOT")
     }
 
     /// The live primary that serves `key`. During a failover, waits for one.
@@ -134,9 +125,7 @@ impl Cluster {
         let new = self.replica_of(old);
         new.await_sync();
         new.run(&["CLUSTER", "FAILOVER"]);
-        eventually("the roles are swapped", || {
-            new.is_primary() && !old.is_primary()
-        });
+        eventually("the roles are swapped", || new.is_primary() && !old.is_primary());
         self.await_agreement();
         new
     }
@@ -155,27 +144,17 @@ impl Cluster {
     pub fn begin_migration(&self, key: impl AsRef<[u8]>) -> Migration<'_> {
         let slot = self.slot(&key).to_string();
         let source = self.owner(&key);
-        let target = self
-            .primaries()
-            .into_iter()
-            .find(|node| node.port() != source.port());
+        let target = self.primaries().into_iter().find(|node| node.port() != source.port());
         let target = target.expect("another primary");
         target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source)]);
         source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(target)]);
-        Migration {
-            cluster: self,
-            slot,
-            source,
-            target,
-        }
+        Migration { cluster: self, slot, source, target }
     }
 
     /// Waits until all live nodes are healthy and have the same map of slots.
     pub fn await_agreement(&self) {
-        let healthy = |node: &Server| {
-            node.cmd::<String>(&["CLUSTER", "INFO"])
-                .contains("cluster_state:ok")
-        };
+        let healthy =
+            |node: &Server| node.cmd::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok");
         eventually("the cluster agrees", || {
             let maps: Vec<_> = self.live().map(slot_map).collect();
             self.live().all(healthy) && maps.iter().all(|map| *map == maps[0])
@@ -205,21 +184,14 @@ impl Migration<'_> {
         let port = self.target.port.number().to_string();
         let mut connection = self.source.connection().expect("the source is up");
         let mut migrate = redis::cmd("MIGRATE");
-        migrate
-            .arg(HOST)
-            .arg(port)
-            .arg(key.as_ref())
-            .arg(0)
-            .arg(10_000);
+        migrate.arg(HOST).arg(port).arg(key.as_ref()).arg(0).arg(10_000);
         migrate.exec(&mut connection).expect("MIGRATE");
     }
 
     /// Moves every key that the source still has.
     pub fn move_keys(&self) {
         let next = || {
-            self.source
-                .cmd::<Vec<Vec<u8>>>(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1"])
-                .pop()
+            self.source.cmd::<Vec<Vec<u8>>>(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1"]).pop()
         };
         while let Some(key) = next() {
             self.move_key(key);

@@ -30,10 +30,7 @@ impl Port {
     }
 
     fn try_reserve(number: u16) -> io::Result<Self> {
-        let port = Self {
-            number,
-            _reservation: UdpSocket::bind(loopback(number))?,
-        };
+        let port = Self { number, _reservation: UdpSocket::bind(loopback(number))? };
         bind(port.number)?;
         bind(port.bus())?;
         Ok(port)

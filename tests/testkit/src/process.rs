@@ -36,10 +36,7 @@ impl Process {
             let mut output = BufReader::new(output).lines().map_while(Result::ok);
             thread::spawn(move || output.try_for_each(|line| sender.send(line)));
         }
-        Self {
-            child: Mutex::new(child),
-            lines: Mutex::new(lines),
-        }
+        Self { child: Mutex::new(child), lines: Mutex::new(lines) }
     }
 
     /// Runs this program again with piped input and output. There, [`child_role`] gives `role`.
@@ -171,11 +168,7 @@ fn die_with_parent(command: &mut Command) {
     let parent = getpid();
     let arm = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        if getppid() == Some(parent) {
-            Ok(())
-        } else {
-            Err(io::ErrorKind::BrokenPipe.into())
-        }
+        if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     };
     // SAFETY: `arm` makes two system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(arm) };

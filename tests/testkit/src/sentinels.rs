@@ -50,14 +50,9 @@ impl SentinelsBuilder {
         let options = self.sentinels.sentinel(config);
         let sentinels = std::array::from_fn(|_| options.start());
         eventually("the sentinels know everybody", || {
-            sentinels
-                .iter()
-                .all(|s| healthy(s, "SENTINELS") == 2 && healthy(s, "REPLICAS") == 1)
+            sentinels.iter().all(|s| healthy(s, "SENTINELS") == 2 && healthy(s, "REPLICAS") == 1)
         });
-        Sentinels {
-            sentinels,
-            servers: [primary, replica],
-        }
+        Sentinels { sentinels, servers: [primary, replica] }
     }
 }
 
@@ -108,9 +103,7 @@ impl Sentinels {
         let sentinel = self.live().next().expect("a live sentinel");
         self.promote_by(|| {
             eventually("the sentinel starts a failover", || {
-                sentinel
-                    .try_cmd::<Value>(&["SENTINEL", "FAILOVER", Self::NAME])
-                    .is_ok()
+                sentinel.try_cmd::<Value>(&["SENTINEL", "FAILOVER", Self::NAME]).is_ok()
             });
         })
     }
@@ -136,9 +129,7 @@ impl Sentinels {
     }
 
     fn live(&self) -> impl Iterator<Item = &Server> {
-        self.sentinels
-            .iter()
-            .filter(|sentinel| sentinel.is_running())
+        self.sentinels.iter().filter(|sentinel| sentinel.is_running())
     }
 }
 

@@ -43,13 +43,7 @@ impl Server {
         let proxy = options.proxied.then(|| Proxy::start(port.number()));
         let announced = proxy.as_ref().map_or(port.number(), Proxy::port);
         let process = Mutex::new(options.spawn(dir.path(), &port, announced));
-        let server = Self {
-            process,
-            proxy,
-            port,
-            dir,
-            options,
-        };
+        let server = Self { process, proxy, port, dir, options };
         server.await_start();
         if server.options.replica {
             server.await_sync();
@@ -176,10 +170,8 @@ impl Server {
     /// Every key of database 0, sorted. Bytes that are not UTF-8 are replaced.
     pub fn keys(&self) -> Vec<String> {
         let keys: Vec<Vec<u8>> = self.cmd(&["KEYS", "*"]);
-        let mut keys: Vec<String> = keys
-            .iter()
-            .map(|key| String::from_utf8_lossy(key).into())
-            .collect();
+        let mut keys: Vec<String> =
+            keys.iter().map(|key| String::from_utf8_lossy(key).into()).collect();
         keys.sort();
         keys
     }
@@ -188,33 +180,21 @@ impl Server {
     pub fn info(&self, section: &str) -> BTreeMap<String, String> {
         let text: String = self.cmd(&["INFO", section]);
         let fields = text.lines().filter_map(|line| line.split_once(':'));
-        fields
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect()
+        fields.map(|(name, value)| (name.into(), value.into())).collect()
     }
 
     /// Calls by lower-case command name, with those that scripts made and this crate's own.
     pub fn command_counts(&self) -> BTreeMap<String, u64> {
         let count = |(name, stats): (String, String)| {
-            let calls = stats
-                .strip_prefix("calls=")?
-                .split(',')
-                .next()?
-                .parse()
-                .ok()?;
+            let calls = stats.strip_prefix("calls=")?.split(',').next()?.parse().ok()?;
             Some((name.strip_prefix("cmdstat_")?.to_owned(), calls))
         };
-        self.info("commandstats")
-            .into_iter()
-            .filter_map(count)
-            .collect()
+        self.info("commandstats").into_iter().filter_map(count).collect()
     }
 
     /// How often one command has been called.
     pub fn calls(&self, command: &str) -> u64 {
-        self.command_counts()
-            .remove(&command.to_lowercase())
-            .unwrap_or(0)
+        self.command_counts().remove(&command.to_lowercase()).unwrap_or(0)
     }
 
     /// How many scripts have been called, by EVAL or EVALSHA.
@@ -242,18 +222,14 @@ impl Server {
     /// Waits until this replica's link to its primary is up.
     pub fn await_sync(&self) {
         eventually("the replica is in sync", || {
-            self.info("replication")
-                .get("master_link_status")
-                .is_some_and(|link| link == "up")
+            self.info("replication").get("master_link_status").is_some_and(|link| link == "up")
         });
     }
 
     /// Waits until `replica` has all that this primary has written so far.
     pub fn await_replication(&self, replica: &Server) {
         let offset = |server: &Server| -> u64 {
-            server.info("replication")["master_repl_offset"]
-                .parse()
-                .expect("an offset")
+            server.info("replication")["master_repl_offset"].parse().expect("an offset")
         };
         replica.await_sync();
         let written = offset(self);

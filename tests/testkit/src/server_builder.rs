@@ -76,12 +76,7 @@ impl ServerBuilder {
             // A replica's sync leaves a snapshot, which a restart must not load.
             let _ = fs::remove_file(dir.join("dump.rdb"));
             command.args(["--save", "", "--appendonly", "no"]);
-            command.args([
-                "--repl-diskless-sync",
-                "no",
-                "--repl-ping-replica-period",
-                "1",
-            ]);
+            command.args(["--repl-diskless-sync", "no", "--repl-ping-replica-period", "1"]);
         }
         command.args(["--bind", HOST, "--port", &port.number().to_string()]);
         if self.proxied {

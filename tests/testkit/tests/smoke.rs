@@ -9,10 +9,7 @@ use testkit::{Cluster, Direction, Process, Proxy, Sentinels, Server, child_role,
 const SILENCE: Duration = Duration::from_millis(100);
 
 fn connect(proxy: &Proxy) -> Connection {
-    redis::Client::open(proxy.url())
-        .unwrap()
-        .get_connection()
-        .unwrap()
+    redis::Client::open(proxy.url()).unwrap().get_connection().unwrap()
 }
 
 fn incr(connection: &mut Connection) -> RedisResult<u64> {
@@ -60,10 +57,7 @@ fn a_server_dies_with_its_parent() {
     stream.set_read_timeout(Some(testkit::PATIENCE)).unwrap();
     parent.kill();
     let end = std::io::Read::read(&mut stream, &mut [0]).map_err(|error| error.kind());
-    assert!(matches!(
-        end,
-        Ok(0) | Err(std::io::ErrorKind::ConnectionReset)
-    ));
+    assert!(matches!(end, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)));
     std::fs::remove_dir_all(dir).unwrap();
 }
 
@@ -71,9 +65,7 @@ fn a_server_dies_with_its_parent() {
 fn the_proxy_delays_precisely_and_counts() {
     let server = Server::builder().proxied().start();
     let mut connection = connect(server.proxy());
-    server
-        .proxy()
-        .delay(Direction::Both, Duration::from_micros(500));
+    server.proxy().delay(Direction::Both, Duration::from_micros(500));
     server.proxy().take_traffic();
     let time = |_| {
         let start = Instant::now();
@@ -137,10 +129,7 @@ fn a_cluster_keeps_a_key_through_migration_and_failovers() {
 #[test]
 fn sentinels_promote_the_replica() {
     let servers = Server::builder().password("data").proxied();
-    let group = Sentinels::builder()
-        .servers(servers)
-        .sentinel_password("watch")
-        .start();
+    let group = Sentinels::builder().servers(servers).sentinel_password("watch").start();
     group.primary().run(&["INCR", "n"]);
     group.primary().await_replication(group.replica());
     let promoted = group.kill_primary();

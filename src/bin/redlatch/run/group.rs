@@ -37,23 +37,13 @@ impl Group {
         let mut watchdog = Watchdog::spawn()?;
         let leader = command.process_group(0).spawn().map_err(|error| {
             let missing = error.kind() == io::ErrorKind::NotFound;
-            let status = if missing {
-                exit::NOT_FOUND
-            } else {
-                exit::CANNOT_EXECUTE
-            };
-            Failure::new(
-                status,
-                format!("cannot run {}: {error}", command.get_program().display()),
-            )
+            let status = if missing { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE };
+            Failure::new(status, format!("cannot run {}: {error}", command.get_program().display()))
         })?;
         let id = Pid::from_raw(leader.id().cast_signed());
         if let Err(error) = watchdog.watch(id) {
             let _ = killpg(id, Signal::SIGKILL);
-            return Err(Failure::new(
-                exit::SYSTEM,
-                format!("cannot start the watchdog: {error}"),
-            ));
+            return Err(Failure::new(exit::SYSTEM, format!("cannot start the watchdog: {error}")));
         }
         Ok(Self {
             id,

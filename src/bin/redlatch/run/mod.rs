@@ -50,12 +50,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "shared")]
     hold_at_least: Option<Duration>,
     /// Run this line with $SHELL -c, in place of COMMAND
-    #[arg(
-        short = 'c',
-        long = "command",
-        value_name = "LINE",
-        conflicts_with = "command"
-    )]
+    #[arg(short = 'c', long = "command", value_name = "LINE", conflicts_with = "command")]
     line: Option<OsString>,
     /// The lock's name, without the prefix
     name: OsString,
@@ -75,11 +70,7 @@ impl Run {
         let builder = Client::builder().lease(self.lease).label(&label);
         let client = server.connect_with(builder).await?;
         let name = self.name.as_bytes();
-        let patience = if self.nonblock {
-            Some(Duration::ZERO)
-        } else {
-            self.wait
-        };
+        let patience = if self.nonblock { Some(Duration::ZERO) } else { self.wait };
 
         let mut signals = Signals::catch(signals::FORWARDED)?;
         let taken = tokio::select! {
@@ -138,9 +129,7 @@ impl Run {
 
 /// What others see of this process. The arguments stay out, since they may hold secrets.
 fn label(command: &Command) -> String {
-    let program = Path::new(command.get_program())
-        .file_name()
-        .unwrap_or_default();
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let host = gethostname::gethostname();
     format!("{}:{} {}", host.display(), process::id(), program.display())
 }

@@ -40,11 +40,7 @@ fn describe(lock: &LockInfo, label: &str) -> String {
     let (name, holders) = (text::printable(&lock.name), text::holders(&lock.holders));
     let line = format!("waiting for {name}, held by {holders}");
     match lock.waiters.iter().position(|waiter| waiter.label == label) {
-        Some(ahead) => format!(
-            "{line}; place {} of {} in line",
-            ahead + 1,
-            lock.waiters.len()
-        ),
+        Some(ahead) => format!("{line}; place {} of {} in line", ahead + 1, lock.waiters.len()),
         None => line,
     }
 }

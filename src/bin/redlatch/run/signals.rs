@@ -19,9 +19,7 @@ impl Signals {
     /// One that is ignored, as under nohup(1), is left so, for the command to inherit.
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let ignored = ignored_mask().unwrap_or(0);
-        let wanted = signals
-            .iter()
-            .filter(|&&signal| ignored >> (signal as i32 - 1) & 1 == 0);
+        let wanted = signals.iter().filter(|&&signal| ignored >> (signal as i32 - 1) & 1 == 0);
         let streams = wanted.map(|&signal| Ok((signal, unix::signal((signal as i32).into())?)));
         streams.collect::<io::Result<_>>().map(Self)
     }
@@ -41,8 +39,6 @@ impl Signals {
 
 fn ignored_mask() -> Option<u128> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    let mask = status
-        .lines()
-        .find_map(|line| line.strip_prefix("SigIgn:"))?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
     u128::from_str_radix(mask.trim(), 16).ok()
 }

@@ -18,10 +18,7 @@ impl Terminal {
         // With SIGTTOU blocked, the tool can write to the terminal and take it back while it is
         // in the background.
         SigSet::from(Signal::SIGTTOU).thread_block().ok()?;
-        Some(Self {
-            device,
-            borrower: None,
-        })
+        Some(Self { device, borrower: None })
     }
 
     /// Whether the command should have the terminal from the start. In a pipeline it gets it only

@@ -23,11 +23,7 @@ impl Watchdog {
     pub fn spawn() -> io::Result<Self> {
         // The link still works if an upgrade has replaced the file during a long wait.
         let linux = cfg!(target_os = "linux");
-        let program = if linux {
-            "/proc/self/exe".into()
-        } else {
-            env::current_exe()?
-        };
+        let program = if linux { "/proc/self/exe".into() } else { env::current_exe()? };
         let (input, lifeline) = io::pipe()?;
         let process = Command::new(program)
             .arg0(NAME)

@@ -48,10 +48,7 @@ impl Link {
         let mut state = proxy.lock();
         let link = Arc::new(Self {
             sources: [client, server],
-            status: Mutex::new(Status {
-                flow: state.flow,
-                ..Status::default()
-            }),
+            status: Mutex::new(Status { flow: state.flow, ..Status::default() }),
             changed: Condvar::new(),
         });
         state.links.retain(|link| link.strong_count() > 0);
@@ -100,9 +97,8 @@ impl Link {
         let mut in_flight = VecDeque::<(Instant, Vec<u8>)>::new();
         let mut ended = false;
         loop {
-            let wait = in_flight
-                .front()
-                .map(|(due, _)| due.saturating_duration_since(Instant::now()));
+            let wait =
+                in_flight.front().map(|(due, _)| due.saturating_duration_since(Instant::now()));
             match wait {
                 Some(Duration::ZERO) => {
                     let (_, chunk) = in_flight.pop_front().expect("a chunk is due");
@@ -125,9 +121,8 @@ impl Link {
     /// Returns whether this direction goes on.
     fn deliver(&self, way: usize, mut chunk: Vec<u8>, proxy: &Shared) -> bool {
         let mut status = self.status.lock();
-        self.changed.wait_while(&mut status, |status| {
-            status.flow[way] == Flow::Held && !status.closed
-        });
+        self.changed
+            .wait_while(&mut status, |status| status.flow[way] == Flow::Held && !status.closed);
         let mut sink = &self.sources[1 - way];
         if status.closed || chunk.is_empty() {
             let _ = sink.shutdown(Shutdown::Write);
@@ -168,10 +163,7 @@ fn readable_within(socket: &TcpStream, wait: Duration) -> bool {
 
 fn replace(bytes: &mut Vec<u8>, from: &[u8], to: &[u8]) {
     let mut start = 0;
-    while let Some(offset) = bytes[start..]
-        .windows(from.len())
-        .position(|window| window == from)
-    {
+    while let Some(offset) = bytes[start..].windows(from.len()).position(|window| window == from) {
         start += offset;
         bytes.splice(start..start + from.len(), to.iter().copied());
         start += to.len();

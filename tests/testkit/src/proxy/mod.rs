@@ -98,10 +98,7 @@ impl Proxy {
     /// Starts forwarding to the port `target`, with no delay and no fault.
     pub fn start(target: u16) -> Self {
         let proxy = Self {
-            state: Arc::new(Mutex::new(State {
-                target,
-                ..State::default()
-            })),
+            state: Arc::new(Mutex::new(State { target, ..State::default() })),
             acceptor: Mutex::default(),
             port: Port::reserve(),
         };
@@ -223,9 +220,7 @@ impl Acceptor {
         let stopping = Arc::new(AtomicBool::new(false));
         let stop = stopping.clone();
         let thread = thread::spawn(move || {
-            let clients = listener
-                .incoming()
-                .take_while(|_| !stop.load(Ordering::SeqCst));
+            let clients = listener.incoming().take_while(|_| !stop.load(Ordering::SeqCst));
             for client in clients.flatten() {
                 // With the target down, the client sees its connection close.
                 let _ = Link::open(client, &state);
