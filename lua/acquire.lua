@@ -8,12 +8,11 @@ local function next_expiry(hold)
   return first and math.max(first - millis(), 0) or call('PTTL', key)
 end
 
----@param mode 'w'|'r'
----@param wait string empty for a try, else "<place> <stamp> <via> <channel>"
+---@param terms string "<mode> <lease> <place>", then " <stamp> <via> <channel>" unless it is a try
 ---@return integer|integer[] # the fence, or when busy {next expiry, place, 1 if the holder is foreign}
-local function acquire(claim, mode, lease, wait)
-  local place, contact = string.match(wait, '^(%d+) (.*)$')
-  place = tonumber(place)
+local function acquire(claim, terms)
+  local mode, lease, place, contact = string.match(terms, '^([wr]) (%d+) (%d+)(.*)$')
+  place = contact ~= '' and tonumber(place)
   local in_line = place and place > 0
 
   local hold = parse(call('GET', key))
@@ -25,7 +24,7 @@ local function acquire(claim, mode, lease, wait)
       return grant(hold, claim, mode, lease).fence
     end
     if place then
-      place = enqueue(claim, place, mode .. ' ' .. lease .. ' ' .. contact)
+      place = enqueue(claim, place, mode .. ' ' .. lease .. contact)
       hold = hand_over(hold, claim)
     else
       require_primary(claim)
@@ -38,4 +37,4 @@ local function acquire(claim, mode, lease, wait)
   return hold.fence
 end
 
-return each(acquire, 4)
+return each(acquire, 2)

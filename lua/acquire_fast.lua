@@ -3,20 +3,21 @@
 
 do
   local try, argv, keys = redis.pcall, ARGV, KEYS
-  local count, served = #argv / 4, 0
-  for i = 1, count do
-    local claim, mode, lease, wait = argv[4 * i - 3], argv[4 * i - 2], argv[4 * i - 1], argv[4 * i]
-    if mode == 'w' and (wait == '' or string.sub(wait, 1, 2) == '0 ') then
-      if not fence then
-        draw_fence()
-      end
-      local set = try('SET', keys[2 * i - 1], 'rl1:w-:' .. fence_text .. ':' .. claim, 'NX', 'PX', lease)
+  local left, terms, lease, head = #keys - 2, nil, nil, nil
+  for i = 1, left do
+    if argv[2 * i] ~= terms then
+      terms = argv[2 * i]
+      lease = string.match(terms, '^w (%d+) 0')
+    end
+    if lease then
+      head = head or 'rl1:w-:' .. draw_fence() .. ':'
+      local set = try('SET', keys[i], head .. argv[2 * i - 1], 'NX', 'PX', lease)
       if set and set.ok then
-        replies[i], served = spend_fence(), served + 1
+        replies[i], left = spend_fence(), left - 1
       end
     end
   end
-  if served == count then
+  if left == 0 then
     return replies
   end
 end

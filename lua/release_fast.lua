@@ -1,16 +1,18 @@
 -- The fast path of `release.lua`: a writer frees a lock that no waiter has marked.
 
 do
-  local try, match, sub, argv, keys = redis.pcall, string.match, string.sub, ARGV, KEYS
-  local served = 0
-  for i = 1, #argv do
-    local value = try('GET', keys[2 * i - 1])
-    local claim_at = type(value) == 'string' and match(value, '^rl1:w%-:%d+:()')
-    if claim_at and sub(value, claim_at) == argv[i] then
-      replies[i], served = call('DEL', keys[2 * i - 1]), served + 1
+  local match, sub, argv, keys = string.match, string.sub, ARGV, KEYS
+  local values, freed = call('MGET', unpack(keys, 1, #keys - 2)), {}
+  for i = 1, #values do
+    local claim_at = values[i] and match(values[i], '^rl1:w%-:%d+:()')
+    if claim_at and sub(values[i], claim_at) == argv[i] then
+      replies[i], freed[#freed + 1] = 1, keys[i]
     end
   end
-  if served == #argv then
+  if freed[1] then
+    call('DEL', unpack(freed))
+  end
+  if #freed == #values then
     return replies
   end
 end

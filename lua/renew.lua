@@ -1,13 +1,12 @@
 -- Prolongs a hold. It never shortens one, and never makes one.
 --
 -- It declares only keys that exist while the lock is held, so a cluster runs it even while the
--- slot is moving: the lock's key alone for writers, and with <stem>:readers for readers.
+-- slot is moving: the locks' keys, and for a batch of readers their sets.
 
-local for_readers = #KEYS > #ARGV / 3
+local for_readers = #KEYS > (#ARGV - 1) / 3
 
 ---@return 0|1 # whether the grant still stands
 local function renew(claim, fence, lease)
-  stem = for_readers and string.sub(stem, 1, -#':readers' - 1)
   local value = redis.pcall('GET', key)
   if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
     error(value.err, 0)
@@ -21,4 +20,4 @@ local function renew(claim, fence, lease)
   return 0
 end
 
-return each(renew, 3, for_readers and 2 or 1)
+return each(renew, 3)

@@ -21,7 +21,10 @@ impl Clock {
 
 /// The earliest of some instants, where `None` is never.
 pub(crate) fn earliest(instants: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
-    instants.into_iter().flatten().min()
+    instants.into_iter().fold(None, |soonest, next| match (soonest, next) {
+        (Some(soonest), Some(next)) => Some(next.min(soonest)),
+        _ => soonest.or(next),
+    })
 }
 
 /// Whether `instant` has come, where `None` never does.

@@ -119,33 +119,47 @@ impl Namespace {
         self.write_tagged(key.slot(), &[b":", self.name(key)], out);
     }
 
+    /// The set of a lock's readers.
+    pub(crate) fn readers(&self, key: &Key) -> Vec<u8> {
+        self.tagged(key.slot(), &[b":", self.name(key), b":readers"])
+    }
+
     /// The fence counter of a slot. A server without shards uses that of slot 0 for all.
-    pub(crate) fn write_counter(&self, slot: u16, out: &mut Vec<u8>) {
-        self.write_tagged(slot, &[b"fence"], out);
+    pub(crate) fn counter(&self, slot: u16) -> Vec<u8> {
+        self.tagged(slot, &[b"fence"])
+    }
+
+    /// A key in a slot that never exists.
+    pub(crate) fn absent(&self, slot: u16) -> Vec<u8> {
+        self.tagged(slot, &[])
     }
 
     /// The channel on which one client hears of the locks in a slot.
     pub(crate) fn channel(&self, slot: u16, client_id: &str) -> Vec<u8> {
-        let mut channel = Vec::new();
-        self.write_tagged(slot, &[b"to:", client_id.as_bytes()], &mut channel);
-        channel
+        self.tagged(slot, &[b"to:", client_id.as_bytes()])
     }
 
     fn key(&self, parts: &[&[u8]]) -> Key {
-        let mut key = Vec::with_capacity(
-            self.prefix.len() + parts.iter().map(|part| part.len()).sum::<usize>(),
-        );
+        let length = parts.iter().map(|part| part.len()).sum::<usize>();
+        let mut key = Vec::with_capacity(self.prefix.len() + length);
         key.extend_from_slice(&self.prefix);
         parts.iter().for_each(|part| key.extend_from_slice(part));
         Key(key.into())
     }
 
+    fn tagged(&self, slot: u16, rest: &[&[u8]]) -> Vec<u8> {
+        let mut name = Vec::with_capacity(64);
+        self.write_tagged(slot, rest, &mut name);
+        name
+    }
+
     fn write_tagged(&self, slot: u16, rest: &[&[u8]], out: &mut Vec<u8>) {
-        let mut digits = itoa::Buffer::new();
-        let tag = digits.format(TAGS[usize::from(slot)]).as_bytes();
-        for part in [&self.prefix, RESERVED, b"{", tag, b"}"].iter().chain(rest) {
-            out.extend_from_slice(part);
-        }
+        out.extend_from_slice(&self.prefix);
+        out.extend_from_slice(RESERVED);
+        out.push(b'{');
+        out.extend_from_slice(itoa::Buffer::new().format(TAGS[usize::from(slot)]).as_bytes());
+        out.push(b'}');
+        rest.iter().for_each(|part| out.extend_from_slice(part));
     }
 }
 
@@ -189,13 +203,11 @@ mod tests {
     fn names_are_those_of_format_1() {
         let names = Namespace::new(b"lock:");
         let order = names.lock(b"order:42").unwrap();
-        let mut counter = Vec::new();
-        names.write_counter(0, &mut counter);
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
 
         assert_eq!(text(order.bytes()), "lock:order:42");
         assert_eq!(text(&stem(&names, &order)), "lock:~redlatch:{2245}:order:42");
-        assert_eq!(text(&counter), "lock:~redlatch:{3560}fence");
+        assert_eq!(text(&names.counter(0)), "lock:~redlatch:{3560}fence");
         assert_eq!(text(&names.channel(0, "ab")), "lock:~redlatch:{3560}to:ab");
         assert_eq!(text(names.array(b"stock").unwrap().bytes()), "lock:~redlatch:array:stock");
         assert_eq!(text(names.segment(b"stock", 7).bytes()), "lock:~redlatch:segment{7}stock");

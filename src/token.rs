@@ -23,7 +23,7 @@ impl Claim {
     }
 
     pub(crate) fn request_id(&self) -> Option<&str> {
-        self.0.splitn(3, '\t').nth(2)
+        Some(self.0.split_once('\t')?.1.split_once('\t')?.1)
     }
 }
 

@@ -1,10 +1,11 @@
 -- Every script serves a batch of requests, each about one lock.
 --
--- KEYS  for each request, the lock's key and its stem; last, the fence counter
--- ARGV  for each request, the arguments of the script's function
+-- KEYS  each request's lock, then a key that never exists, then the fence counter
+-- ARGV  each request's arguments, then all their stems, each after its length in two bytes
 --
--- The stem is how the names of the lock's helper keys start. No key has that name, so a
--- cluster never runs a script that declares it while the slot is half moved.
+-- A stem is how the names of a lock's helper keys start. The helpers are in the lock's slot, and
+-- the missing key stands in for them: a cluster will not run the script while that slot is half
+-- moved. The stems are packed because an argument costs nearly as much as a command.
 
 local call, format = redis.call, string.format
 local replies = {}

@@ -4,16 +4,16 @@ local key, stem -- those of the request being served
 
 -- Serves each request that has no reply yet. One that fails answers with the error's text, and
 -- spares the rest.
-local function each(serve, arg_count, key_count)
-  key_count = key_count or 2
-  for i = 0, #ARGV / arg_count - 1 do
-    if not replies[i + 1] then
-      key, stem = KEYS[i * key_count + 1], KEYS[i * key_count + 2]
-      local ok, reply = pcall(serve, unpack(ARGV, i * arg_count + 1, (i + 1) * arg_count))
+local function each(serve, arg_count)
+  local stems, next_stem = ARGV[#ARGV], 1
+  for i = 1, (#ARGV - 1) / arg_count do
+    key, stem, next_stem = KEYS[i], struct.unpack('>I2c0', stems, next_stem)
+    if not replies[i] then
+      local ok, reply = pcall(serve, unpack(ARGV, (i - 1) * arg_count + 1, i * arg_count))
       if not ok then
         reply = type(reply) == 'table' and reply.err or tostring(reply)
       end
-      replies[i + 1] = reply
+      replies[i] = reply
     end
   end
   return replies

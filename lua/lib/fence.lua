@@ -7,6 +7,7 @@
 local fence, fence_text, fence_spent
 
 -- Works out this batch's fence. It writes nothing, so a refused request leaves no trace.
+---@return string
 local function draw_fence()
   local time, last = call('TIME'), tonumber(call('GET', KEYS[#KEYS]))
   fence = time[1] * 1000000 + time[2]
@@ -15,6 +16,7 @@ local function draw_fence()
     fence = math.floor(last) + 1
   end
   fence_text = format('%d', fence)
+  return fence_text
 end
 
 ---@return integer # this batch's fence, now on record

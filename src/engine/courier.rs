@@ -159,22 +159,16 @@ impl Drop for Batch<'_> {
 
 /// Groups requests that one script call can serve, with releases ahead of acquisitions.
 fn batches(mut requests: Vec<Request>, backend: &dyn Backend) -> Vec<Vec<Request>> {
-    if requests.len() == 1 {
-        return vec![requests];
-    }
     let group = |request: &Request| (request.op.kind(), backend.shard(&request.key));
     requests.sort_by_cached_key(group);
-    let mut batches: Vec<Vec<Request>> = Vec::new();
-    for request in requests {
-        match batches.last_mut() {
-            Some(batch)
-                if batch.len() < request.op.kind().batch_size()
-                    && group(&batch[0]) == group(&request) =>
-            {
-                batch.push(request)
-            }
-            _ => batches.push(vec![request]),
-        }
+    let mut rest = requests.into_iter();
+    let mut batches = Vec::new();
+    while let Some(first) = rest.as_slice().first() {
+        let (first, most) = (group(first), first.op.kind().batch_size());
+        let size =
+            rest.as_slice().iter().take(most).take_while(|next| group(next) == first).count();
+        // The shards can become known between two looks.
+        batches.push(rest.by_ref().take(size.max(1)).collect());
     }
     batches
 }

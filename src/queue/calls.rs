@@ -23,8 +23,7 @@ impl Queue {
         let waiter = Waiter::new(want, patience, cx);
         let permit = waiter.permit.clone();
         let is_contended = self.line.first().is_some() || self.is_taken_locally(waiter.want.mode);
-        self.nest_or_queue(waiter, cx);
-        if is_contended && permit.verdict().is_none() {
+        if self.nest_or_queue(waiter, cx) && is_contended {
             telemetry::contended(&self.key);
         }
         permit

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::line::{Waiter, Want};
 use super::{Context, Members};
+use crate::clock::earliest;
 use crate::lease::{Lease, Permit, Terms};
 use crate::owner::Owner;
 use crate::request::{Grant, Mode, ServerFence};
@@ -116,15 +117,19 @@ impl Hold {
         cx.now < self.turn_ends
             && covers_mode
             && !self.excludes(want.mode)
-            && (self.terms, self.grant.claim.request_id()) == (want.terms, want.request_id())
+            && self.terms == want.terms
+            && self.grant.claim.request_id() == want.request_id()
     }
 
-    /// Whether it is exclusive on the server though only readers use it.
-    pub(super) fn is_stronger_than_needed(&self) -> bool {
-        self.grant.mode == Mode::Write
-            && !self.excludes(Mode::Read)
-            && !self.converting
-            && self.keep_until.is_none()
+    /// When to let other readers in, if it is exclusive on the server though only readers use it.
+    pub(super) fn downgrade_at(&self, cx: &Context) -> Option<Instant> {
+        let is_too_strong = self.grant.mode == Mode::Write && !self.excludes(Mode::Read);
+        let can_change = cx.rules.can_convert && !self.converting && self.keep_until.is_none();
+        (is_too_strong && can_change).then_some(self.turn_ends)
+    }
+
+    pub(super) fn next_deadline(&self, cx: &Context) -> Option<Instant> {
+        earliest([Some(self.expires(cx)), self.lease.renew_at(), self.downgrade_at(cx)])
     }
 
     pub(super) fn end_turn(&mut self, now: Instant) {

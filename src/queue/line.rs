@@ -173,6 +173,7 @@ impl Line {
     }
 
     pub(super) fn next_timeout(&self, now: Instant) -> Option<Instant> {
+        self.timed.first()?;
         let next_overdue = self.timed.iter().map(|&(until, _)| until).find(|&until| until > now);
         let later = self.overdue(now).flat_map(|waiter| [waiter.until_fault, waiter.until]);
         earliest(later.filter(|&until| until > Some(now)).chain([next_overdue]))

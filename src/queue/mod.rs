@@ -77,17 +77,12 @@ impl Queue {
 
     /// When [`advance`](Self::advance) next has something to do with no other event.
     pub(crate) fn next_deadline(&self, cx: &Context) -> Option<Instant> {
-        let holds = self.holds.iter().flat_map(|hold| {
-            let downgrade =
-                (cx.rules.can_convert && hold.is_stronger_than_needed()).then_some(hold.turn_ends);
-            [Some(hold.expires(cx)), hold.lease.renew_at(), downgrade]
-        });
-        let errands = self.errands.iter().map(Errand::next_deadline);
-        earliest(
-            holds
-                .chain(errands)
-                .chain([self.line.next_timeout(cx.now), self.next_ask_deadline(cx)]),
-        )
+        earliest([
+            earliest(self.holds.iter().map(|hold| hold.next_deadline(cx))),
+            earliest(self.errands.iter().map(Errand::next_deadline)),
+            self.line.next_timeout(cx.now),
+            self.next_ask_deadline(cx),
+        ])
     }
 
     /// Does all that the state and the time call for.
@@ -184,8 +179,8 @@ impl Queue {
         }
     }
 
-    /// Lets a waiter into the hold that its owner has, if any.
-    fn nest_or_queue(&mut self, waiter: Waiter, cx: &mut Context) {
+    /// Lets a waiter into the hold that its owner has, if any. Returns whether it must wait.
+    fn nest_or_queue(&mut self, waiter: Waiter, cx: &mut Context) -> bool {
         let outer = waiter.want.owner.as_ref().filter(|_| !waiter.is_local()).and_then(|owner| {
             let mut holds = self.holds.iter().enumerate();
             holds.find_map(|(index, hold)| {
@@ -209,6 +204,7 @@ impl Queue {
                 self.line.push(waiter);
             }
         }
+        outer.is_none()
     }
 
     /// Adds a hold that the server granted, which proves that any in conflict with it are gone.
@@ -277,7 +273,7 @@ impl Queue {
     fn keep_holds(&mut self, cx: &mut Context) {
         for index in 0..self.holds.len() {
             let hold = &self.holds[index];
-            if cx.rules.can_convert && hold.turn_ends <= cx.now && hold.is_stronger_than_needed() {
+            if is_due(hold.downgrade_at(cx), cx.now) {
                 self.convert(index, Mode::Read, None, cx);
             }
             let hold = &mut self.holds[index];

@@ -26,7 +26,8 @@ impl Queue {
     /// Ends the waits that have lasted long enough. Returns whether there were any.
     pub(super) fn dismiss_overdue(&mut self, cx: &mut Context) -> bool {
         // The head has waited longest, so it is the first to reach the limit of an outage.
-        let verdicts = self.verdicts(self.line.overdue(cx.now).chain(self.line.first()), cx);
+        let first = self.line.first().filter(|first| is_due(self.outage_ends(first, cx), cx.now));
+        let verdicts = self.verdicts(self.line.overdue(cx.now).chain(first), cx);
         let any = !verdicts.is_empty();
         self.dismiss(verdicts, cx);
         any

@@ -28,46 +28,44 @@ pub(super) struct Envelope<'a> {
 impl Envelope<'_> {
     /// The script call for a batch: by its hash, or `in_full` for a server that lacks the script.
     pub(super) fn call(&self, kind: Kind, requests: &[Request], in_full: bool) -> Cmd {
-        let script = script(kind);
-        let key_count = match kind {
-            Kind::RenewWrite => requests.len(),
-            Kind::RenewRead => requests.len() * 2,
-            _ => requests.len() * 2 + 1,
-        };
-        let mut call = Cmd::with_capacity(4 + requests.len() * 7, 96 + requests.len() * 192);
-        if in_full {
-            call.arg("EVAL").arg(script.source)
-        } else {
-            call.arg("EVALSHA").arg(script.sha())
-        }
-        .arg(key_count);
-
-        let mut name = Vec::with_capacity(96);
+        let mut stems = Vec::with_capacity(requests.len() * 64);
         for Request { key, .. } in requests {
-            call.write_arg(key.bytes());
-            if kind != Kind::RenewWrite {
-                name.clear();
-                self.names.write_stem(key, &mut name);
-                name.extend_from_slice(if kind == Kind::RenewRead { b":readers" } else { b"" });
-                call.write_arg(&name);
-            }
+            let start = stems.len();
+            stems.extend([0, 0]);
+            self.names.write_stem(key, &mut stems);
+            let length = (stems.len() - start - 2) as u16;
+            stems[start..start + 2].copy_from_slice(&length.to_be_bytes());
         }
-        if !matches!(kind, Kind::RenewWrite | Kind::RenewRead) {
-            name.clear();
-            self.names.write_counter(self.slot, &mut name);
-            call.write_arg(&name);
-        }
+        let other_keys = self.other_keys(kind, requests);
+
+        let script = script(kind);
+        let (command, script) =
+            if in_full { ("EVAL", script.source) } else { ("EVALSHA", script.sha()) };
+        let mut call = Cmd::with_capacity(8 + requests.len() * 4, 192 + requests.len() * 192);
+        call.arg(command).arg(script).arg(requests.len() + other_keys.len());
+        requests.iter().for_each(|request| call.write_arg(request.key.bytes()));
+        other_keys.iter().for_each(|key| call.write_arg(key));
         requests.iter().for_each(|request| self.write_arguments(request, &mut call));
+        call.write_arg(&stems);
         call
+    }
+
+    /// The keys that a call declares besides its locks.
+    fn other_keys(&self, kind: Kind, requests: &[Request]) -> Vec<Vec<u8>> {
+        match kind {
+            Kind::RenewWrite => Vec::new(),
+            Kind::RenewRead => {
+                requests.iter().map(|request| self.names.readers(&request.key)).collect()
+            }
+            _ => vec![self.names.absent(self.slot), self.names.counter(self.slot)],
+        }
     }
 
     fn write_arguments(&self, request: &Request, call: &mut Cmd) {
         match &request.op {
-            Op::Acquire { claim, mode, lease, wait } => call
-                .arg(claim.as_str())
-                .arg(letter(*mode))
-                .arg(millis(*lease))
-                .arg(self.wait_argument(*wait, request.id)),
+            Op::Acquire { claim, mode, lease, wait } => {
+                self.write_terms(*mode, *lease, *wait, request.id, call.arg(claim.as_str()))
+            }
             Op::Release { claim } => call.arg(claim.as_str()),
             Op::Renew { grant, lease } => {
                 call.arg(grant.claim.as_str()).arg(grant.fence).arg(millis(*lease))
@@ -92,21 +90,31 @@ impl Envelope<'_> {
         };
     }
 
-    fn wait_argument(&self, wait: Wait, stamp: u64) -> Vec<u8> {
-        let (place, (via, channel)) = match (wait, self.contact) {
-            (Wait::No, _) | (_, None) => return Vec::new(),
-            (Wait::First, Some(contact)) => (0, contact),
-            (Wait::Again { place }, Some(contact)) => (place, contact),
-        };
-        let via = match via {
-            Via::Channel => 'c',
-            Via::ShardChannel => 's',
-            Via::Polling => 'p',
-        };
-        let mut argument = Vec::with_capacity(48 + channel.len());
-        let _ = write!(argument, "{place} {stamp} {via} ");
-        argument.extend_from_slice(channel);
-        argument
+    fn write_terms<'c>(
+        &self,
+        mode: Mode,
+        lease: Duration,
+        wait: Wait,
+        stamp: u64,
+        call: &'c mut Cmd,
+    ) -> &'c mut Cmd {
+        let place = if let Wait::Again { place } = wait { place } else { 0 };
+        let [mut lease_digits, mut place_digits, mut stamp_digits] = [itoa::Buffer::new(); 3];
+        let (lease, place) = (lease_digits.format(millis(lease)), place_digits.format(place));
+        let mut terms = call.writer_for_next_arg();
+        // Writing to memory cannot fail.
+        let mut write = |words: &[&[u8]]| words.iter().for_each(|word| drop(terms.write_all(word)));
+        write(&[letter(mode).as_bytes(), b" ", lease.as_bytes(), b" ", place.as_bytes()]);
+        if let Some((via, channel)) = self.contact.filter(|_| wait != Wait::No) {
+            let via = match via {
+                Via::Channel => b" c ",
+                Via::ShardChannel => b" s ",
+                Via::Polling => b" p ",
+            };
+            write(&[b" ", stamp_digits.format(stamp).as_bytes(), via, channel]);
+        }
+        drop(terms);
+        call
     }
 
     /// Reads a script's reply, which must have an entry for each request.

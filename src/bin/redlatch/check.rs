@@ -7,7 +7,7 @@ use crate::server::Server;
 use crate::text;
 
 /// The commands that a client and its scripts run. Whole categories would also grant FLUSHALL.
-const COMMANDS: &str = "+eval +evalsha +get +set +setrange +del +exists +pttl +pexpire +pexpireat \
+const COMMANDS: &str = "+eval +evalsha +get +mget +set +setrange +del +exists +pttl +pexpire +pexpireat \
     +zadd +zrem +zrange +zscore +zcard +zremrangebyscore +hget +hset +hdel +time +@pubsub +ping \
     +select +info +wait +scan +asking +cluster|slots";
 
