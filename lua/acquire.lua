@@ -3,13 +3,19 @@
 
 ---@return integer # milliseconds until the first of the holders' leases ends, or -1
 local function next_expiry(hold)
-  local first = hold.mode == 'r'
-    and call('ZRANGE', stem .. ':readers', format('%d', millis()), '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
-  return first and math.max(first - millis(), 0) or call('PTTL', key)
+  if hold.mode == 'r' then
+    local now = millis()
+    local first = call('ZRANGE', stem .. ':readers', format('%d', now), '+inf',
+      'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+    if first then
+      return first - now
+    end
+  end
+  return call('PTTL', key)
 end
 
 ---@param terms string "<mode> <lease> <place>", then " <stamp> <via> <channel>" unless it is a try
----@return integer|integer[] # the fence, or when busy {next expiry, place, 1 if the holder is foreign}
+---@return integer|integer[] # the fence, or {next expiry, place, 1 if the holder is foreign}
 local function acquire(claim, terms)
   local mode, lease, place, contact = string.match(terms, '^([wr]) (%d+) (%d+)(.*)$')
   place = contact ~= '' and tonumber(place)

@@ -9,7 +9,8 @@ local function inspect()
 
   if hold and hold.mode == 'r' then
     local now = millis()
-    local shares = call('ZRANGE', stem .. ':readers', format('%d', now), '+inf', 'BYSCORE', 'WITHSCORES')
+    local shares = call('ZRANGE', stem .. ':readers', format('%d', now), '+inf',
+      'BYSCORE', 'WITHSCORES')
     for i = 1, #shares, 2 do
       holders[#holders + 1] = { shares[i], shares[i + 1] - now }
     end

@@ -243,8 +243,8 @@ mod tests {
             }
             let helpers = |name: &str| {
                 let key = names.lock(name.as_bytes()).unwrap();
-                let helpers = [":queue", ":waiters", ":readers"].map(|end| [&stem(&names, &key), end.as_bytes()].concat());
-                (key, helpers)
+                let (stem, ends) = (stem(&names, &key), [":queue", ":waiters", ":readers"]);
+                (key, ends.map(|end| [&stem, end.as_bytes()].concat()))
             };
             let ((key, mine), (_, theirs)) = (helpers(&one), helpers(&other));
             for helper in mine {

@@ -64,7 +64,8 @@ impl MultiGuard {
         try_join_all(self.members.iter().map(|member| member.extend(lease))).await.map(drop)
     }
 
-    /// [Unlocks](crate::MutexGuard::unlock) all the locks, and gives the first error if there is one.
+    /// [Unlocks](crate::MutexGuard::unlock) all the locks, and gives the first error if there is
+    /// one.
     pub async fn unlock(self) -> Result<()> {
         join_all(self.members.into_iter().map(Held::unlock)).await.into_iter().collect()
     }
@@ -177,7 +178,8 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Asks the server about members that were held for a while, and starts their fixed leases anew.
+    /// Asks the server about members that were held for a while, and starts their fixed leases
+    /// anew.
     async fn confirm(&self, members: &[Held]) -> Result<()> {
         if members.is_empty() {
             return Ok(());

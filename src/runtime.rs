@@ -8,7 +8,8 @@ thread_local! {
     static IS_BLOCKING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The current runtime, unless this thread is in [`block_on`] and so may be keeping it from running.
+/// The current runtime, unless this thread is in [`block_on`] and so may be keeping it from
+/// running.
 pub(crate) fn callers_runtime() -> Option<Handle> {
     Handle::try_current().ok().filter(|_| !IS_BLOCKING.get())
 }

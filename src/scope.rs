@@ -84,7 +84,8 @@ impl fmt::Debug for Scope {
 /// The `with_` methods of a handle that has a `scope`.
 macro_rules! scope_methods {
     () => {
-        /// This handle with a lease of 50 ms to 30 days, which is renewed for as long as a guard lives.
+        /// This handle with a lease of 50 ms to 30 days, which is renewed for as long as a guard
+        /// lives.
         ///
         /// The lease is how long a holder that dies keeps others out, and how long one that lives
         /// can be cut off from the server.

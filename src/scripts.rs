@@ -34,7 +34,9 @@ scripts! {
         "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "release"
     ];
     RENEW = ["lib/batch", "lib/each", "lib/hold", "renew"];
-    CONVERT = ["lib/batch", "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "convert"];
+    CONVERT = [
+        "lib/batch", "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "convert"
+    ];
     TRANSFER = ["lib/batch", "lib/each", "lib/hold", "lib/queue", "transfer"];
     RAISE_FENCE = ["lib/batch", "lib/each", "lib/hold", "raise_fence"];
     INSPECT = ["lib/batch", "lib/each", "lib/hold", "lib/queue", "lib/version", "inspect"];

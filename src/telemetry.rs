@@ -34,7 +34,10 @@ pub(crate) fn released(key: &Key, held: Duration) {
 }
 
 pub(crate) fn renewal_failed(key: &Key, error: &Error) {
-    tracing::warn!(target: "redlatch", lock = %key, %error, "renewal failed, and is retried until the lease ends");
+    tracing::warn!(
+        target: "redlatch", lock = %key, %error,
+        "renewal failed, and is retried until the lease ends"
+    );
 }
 
 pub(crate) fn lost(key: &Key, cause: &str) {
@@ -48,5 +51,8 @@ pub(crate) fn reconnecting(server: &str) {
 }
 
 pub(crate) fn may_evict(server: &str, policy: &str) {
-    tracing::warn!(target: "redlatch", server, policy, "the eviction policy can remove a held lock; set maxmemory-policy to noeviction");
+    tracing::warn!(
+        target: "redlatch", server, policy,
+        "the eviction policy can remove a held lock; set maxmemory-policy to noeviction"
+    );
 }

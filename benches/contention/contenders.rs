@@ -183,7 +183,8 @@ impl Distkit {
         Ok(Self { connection, retry: retry.map(Duration::from_millis), eager })
     }
 
-    /// A lock object is one owner to distkit, so tasks that shared one would not exclude each other.
+    /// A lock object is one owner to distkit, so tasks that shared one would not exclude each
+    /// other.
     async fn lock(&self, name: &str, access: Access) -> Result<Guard> {
         let mut options = LockOptions::new(name.to_owned().try_into()?, self.connection.clone());
         options.retry_interval = self.retry.unwrap_or(options.retry_interval);

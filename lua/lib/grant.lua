@@ -10,7 +10,8 @@ end
 ---@return Hold
 local function grant(hold, claim, mode, lease)
   if not hold then
-    hold = { mode = mode, marked = false, fence = spend_fence(), claim = mode == 'w' and claim or '' }
+    local writer = mode == 'w' and claim or ''
+    hold = { mode = mode, marked = false, fence = spend_fence(), claim = writer }
     call('SET', key, unparse(mode, false, hold.fence, hold.claim), 'PX', lease)
     if mode == 'r' then
       -- Shares that outlived an earlier key must not come back to life.

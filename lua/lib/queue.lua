@@ -44,21 +44,24 @@ end
 
 ---@return Waiter? # nothing if the entry has lapsed
 local function read_waiter(claim)
+  local entry = call('HGET', stem .. ':waiters', claim) or ''
   local refreshed, mode, lease, stamp, via, channel =
-    string.match(call('HGET', stem .. ':waiters', claim) or '', '^(%d+) ([wr]) ([1-9]%d*) (%d+) ([csp]) (.*)$')
+    string.match(entry, '^(%d+) ([wr]) ([1-9]%d*) (%d+) ([csp]) (.*)$')
   -- The age is negative after the clock steps back.
   local age = refreshed and math.abs(millis() - refreshed)
   if age and age <= LAPSE then
-    local reservation = math.min(tonumber(lease), RESERVATION - age)
-    return { claim = claim, mode = mode, reservation = reservation, stamp = stamp, via = via, channel = channel }
+    return {
+      claim = claim, mode = mode, stamp = stamp, via = via, channel = channel,
+      reservation = math.min(tonumber(lease), RESERVATION - age),
+    }
   end
 end
 
 -- A waiter whose process died has left its channel. Without the right to ask, assume it lives.
 ---@param waiter Waiter
 local function is_listening(waiter)
-  return waiter.via == 'p'
-    or redis.pcall('PUBSUB', waiter.via == 's' and 'SHARDNUMSUB' or 'NUMSUB', waiter.channel)[2] ~= 0
+  local count = waiter.via == 's' and 'SHARDNUMSUB' or 'NUMSUB'
+  return waiter.via == 'p' or redis.pcall('PUBSUB', count, waiter.channel)[2] ~= 0
 end
 
 -- The head of the line, after dropping the dead. The `caller` is evidently alive.

@@ -88,7 +88,8 @@ impl ClientBuilder {
         self
     }
 
-    /// How long a waiting call bears with a server that is away: 15 s unless set, and at least 1 ms.
+    /// How long a waiting call bears with a server that is away: 15 s unless set, and at least 1
+    /// ms.
     pub fn outage_limit(mut self, limit: Duration) -> Self {
         self.outage_limit = limit.min(FOREVER);
         self
@@ -154,7 +155,8 @@ impl ClientBuilder {
 
     /// Trusts these certificates, in PEM, in place of the system's, for `rediss://` URLs.
     ///
-    /// If the process has no default rustls provider when a client connects with TLS, it gets `ring`.
+    /// If the process has no default rustls provider when a client connects with TLS, it gets
+    /// `ring`.
     #[cfg(feature = "tls")]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.access.certificates().root_cert = Some(pem.into());

@@ -34,7 +34,8 @@ impl ClientBuilder {
         self.start(endpoint.address(), Deployment::OnePrimary(Topology::Url(endpoint))).await
     }
 
-    /// Connects to a cluster through any of some of its nodes. Errors are as for [`connect`](Self::connect).
+    /// Connects to a cluster through whichever of these nodes answers. Errors are as for
+    /// [`connect`](Self::connect).
     pub async fn connect_cluster(
         self,
         urls: impl IntoIterator<Item: AsRef<str>>,

@@ -85,7 +85,8 @@ impl Client {
         Ok(locks)
     }
 
-    /// Takes a lock away from its holders, hands it to the next waiter, and returns whom it removed.
+    /// Takes a lock away from its holders, hands it to the next waiter, and returns whom it
+    /// removed.
     ///
     /// This breaks exclusion: a holder in another client believes in its hold until its next
     /// renewal, and only fences protect from it. If the lock changes hands during the call,

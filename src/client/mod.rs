@@ -53,7 +53,8 @@ impl Client {
         Mutex { scope: self.scope.clone(), key: self.scope.session.names.lock(name.as_ref()) }
     }
 
-    /// The reader-writer lock of a name, whose write side is the [`mutex`](Self::mutex) of that name.
+    /// The reader-writer lock of a name, whose write side is the [`mutex`](Self::mutex) of that
+    /// name.
     pub fn rwlock(&self, name: impl AsRef<[u8]>) -> RwLock {
         let Mutex { scope, key } = self.mutex(name);
         RwLock { scope, key }
@@ -153,5 +154,24 @@ impl Client {
 
     fn plan(&self, names: impl IntoIterator<Item: AsRef<[u8]>>) -> multi::Plan {
         multi::Plan::new(&self.scope, names, |name| self.scope.session.names.lock(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_free_lock_leaves_no_entry_in_the_client() {
+        let server = testkit::Server::start();
+        for client in [Client::connect(server.url()).await.unwrap(), Client::in_process()] {
+            let lock = client.rwlock("prices");
+            let reading = lock.write().await.unwrap().downgrade().await.unwrap();
+            assert!(!matches!(lock.try_write_for(Duration::from_millis(20)).await, Ok(Some(_))));
+            drop((reading, client.lock_many(["from", "to"]).await.unwrap()));
+            let engine = &client.scope.session.engine;
+            testkit::eventually_async("the table is empty", async || engine.keys().is_empty())
+                .await;
+        }
     }
 }

@@ -134,7 +134,8 @@ impl Engine {
         self.doorbells.iter().for_each(Notify::notify_one);
     }
 
-    /// Blocks until nothing of a closed client is left on the server. Returns whether that came in time.
+    /// Blocks until nothing of a closed client is left on the server. Returns whether that came in
+    /// time.
     pub(crate) fn settle(&self, limit: Duration) -> bool {
         let mut state = self.state.lock();
         let is_pending = |state: &mut State| {

@@ -79,7 +79,10 @@ impl Permit {
     }
 
     pub(crate) fn is_held(&self) -> bool {
-        matches!(&*self.state.lock(), State::Held { validity, .. } if self.clock.now() < validity.deadline)
+        match &*self.state.lock() {
+            State::Held { validity, .. } => self.clock.now() < validity.deadline,
+            _ => false,
+        }
     }
 
     pub(crate) fn is_ended(&self) -> bool {

@@ -380,7 +380,11 @@ fn is_same_owner(one: &Task, other: &Task) -> bool {
 }
 
 fn enter() -> impl Strategy<Value = Step> {
-    let patience = prop_oneof![4 => Just(Patience::Forever), 1 => Just(Patience::Try), 1 => (0..3000_u64).prop_map(|millis| Patience::For(Duration::from_millis(millis)))];
+    let patience = prop_oneof![
+        4 => Just(Patience::Forever),
+        1 => Just(Patience::Try),
+        1 => (0..3000_u64).prop_map(|millis| Patience::For(Duration::from_millis(millis))),
+    ];
     let mode = prop::sample::select(&[Mode::Read, Mode::Write][..]);
     (0..CLIENTS, mode, prop::option::weighted(0.3, 0..2_usize), patience, prop::bool::weighted(0.8))
         .prop_map(|(client, mode, owner, patience, renewed)| Step::Enter {
@@ -401,6 +405,16 @@ fn packet(fates: &'static [Fate]) -> impl Strategy<Value = Step> {
         .prop_map(|(which, fate)| Step::Packet(which, fate))
 }
 
+fn resume() -> impl Strategy<Value = Step> {
+    (0..CLIENTS, any::<Index>()).prop_map(|(client, ticket)| Step::Resume { client, ticket })
+}
+
+fn sleep() -> impl Strategy<Value = Step> {
+    let millis = prop_oneof![3 => 0..20_u64, 2 => 0..1500_u64, 1 => 0..6000_u64];
+    (millis, prop::option::weighted(0.3, 0..CLIENTS))
+        .prop_map(|(millis, frozen)| Step::Sleep { millis, frozen })
+}
+
 fn turn() -> impl Strategy<Value = Duration> {
     prop::sample::select(&[0, 2, 500][..]).prop_map(Duration::from_millis)
 }
@@ -413,12 +427,13 @@ proptest! {
         turn in turn(),
         steps in prop::collection::vec(prop_oneof![
             5 => enter(),
-            5 => task(&[Call::Leave, Call::Leave, Call::LeaveAfter, Call::Extend, Call::Convert, Call::Convert, Call::Detach]),
-            1 => (0..CLIENTS, any::<Index>()).prop_map(|(client, ticket)| Step::Resume { client, ticket }),
-            12 => packet(&[Fate::Arrives, Fate::Arrives, Fate::Arrives, Fate::ArrivesTwice, Fate::Lost]),
+            3 => task(&[Call::Leave, Call::Convert]),
+            2 => task(&[Call::LeaveAfter, Call::Extend, Call::Detach]),
+            1 => resume(),
+            7 => packet(&[Fate::Arrives]),
+            5 => packet(&[Fate::ArrivesTwice, Fate::Lost]),
             2 => Just(Step::Flush),
-            3 => (prop_oneof![3 => 0..20_u64, 2 => 0..1500_u64, 1 => 0..6000_u64], prop::option::weighted(0.3, 0..CLIENTS))
-                .prop_map(|(millis, frozen)| Step::Sleep { millis, frozen }),
+            3 => sleep(),
         ], 1..150),
     ) {
         let mut world = World::new(turn);
@@ -440,7 +455,8 @@ proptest! {
         steps.into_iter().for_each(|step| world.step(step));
         let start = world.now;
         world.drain(&[ErrorKind::Deadlock]);
-        prop_assert!(world.server.holders.is_empty() && world.server.line.is_empty(), "{:#?}", world.server);
+        let server = &world.server;
+        prop_assert!(server.holders.is_empty() && server.line.is_empty(), "{:#?}", server);
         prop_assert!(world.now - start < LEASE / 2, "somebody waited for a lease to end");
     }
 }

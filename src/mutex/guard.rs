@@ -40,7 +40,8 @@ impl MutexGuard {
         let value = if self.is_held() {
             let (mut work, mut lost) =
                 (std::pin::pin!(work(self.fence())), std::pin::pin!(self.lost()));
-            // A process that was paused wakes before its timers do, so each step looks at the clock.
+            // A process that was paused wakes before its timers do, so each step looks at the
+            // clock.
             std::future::poll_fn(|cx| match lost.as_mut().poll(cx).is_pending() && self.is_held() {
                 true => work.as_mut().poll(cx).map(Some),
                 false => None.into(),

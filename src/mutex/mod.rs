@@ -104,7 +104,8 @@ impl Mutex {
     /// # use redlatch::MaybeLocal;
     /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
     /// # let client = redlatch::Client::in_process();
-    /// match client.mutex("report").try_lock_or_local_for(std::time::Duration::from_secs(1)).await? {
+    /// let wait = std::time::Duration::from_secs(1);
+    /// match client.mutex("report").try_lock_or_local_for(wait).await? {
     ///     Some(MaybeLocal::Distributed(_guard)) => println!("the only one anywhere"),
     ///     Some(_local) => println!("the only one in this process"),
     ///     None => println!("busy"),

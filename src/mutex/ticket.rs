@@ -96,7 +96,8 @@ impl fmt::Display for Ticket {
 impl FromStr for Ticket {
     type Err = Error;
 
-    /// Ignores white space around the text, and gives [`Invalid`](crate::ErrorKind::Invalid) for any other change.
+    /// Ignores white space around the text, and gives [`Invalid`](crate::ErrorKind::Invalid) for
+    /// any other change.
     fn from_str(text: &str) -> Result<Self> {
         Self::decode(text.trim())
             .ok_or_else(|| Error::invalid("this is no ticket, or it was cut short or changed"))

@@ -12,7 +12,8 @@ use crate::telemetry;
 use crate::token::Claim;
 
 impl Queue {
-    /// Starts an acquisition. Its permit learns the outcome, and must [`leave`](Self::leave) in the end.
+    /// Starts an acquisition. Its permit learns the outcome, and must [`leave`](Self::leave) in the
+    /// end.
     pub(crate) fn enter(
         &mut self,
         want: Want,
@@ -43,7 +44,8 @@ impl Queue {
         permit
     }
 
-    /// Ends a wait or a hold, whichever the permit has. Tells `caller` whether it still held the lock.
+    /// Ends a wait or a hold, whichever the permit has. Tells `caller` whether it still held the
+    /// lock.
     pub(crate) fn leave(&mut self, permit: &Permit, caller: Option<ReplyTo>, cx: &mut Context) {
         let Some((index, seat)) = self.find(permit, cx) else {
             if self.local_hold.take_if(|local| local.rank == permit.rank).is_some() {

@@ -68,7 +68,10 @@ impl Errand {
 
     /// Whether it works on the live hold of `claim`.
     pub(super) fn serves(&self, claim: &Claim) -> bool {
-        matches!(&self.op, Op::Renew { grant, .. } | Op::Convert { grant, .. } if grant.claim == *claim)
+        match &self.op {
+            Op::Renew { grant, .. } | Op::Convert { grant, .. } => grant.claim == *claim,
+            _ => false,
+        }
     }
 
     fn frees_lock(&self) -> bool {
@@ -165,7 +168,10 @@ impl Queue {
     }
 
     pub(super) fn cancel_resume(&mut self, permit: &Permit, cx: &mut Context) {
-        let is_it = |errand: &Errand| matches!(&errand.caller, Some(Caller::Resumes(waiter, _)) if waiter.permit.rank == permit.rank);
+        let is_it = |errand: &Errand| match &errand.caller {
+            Some(Caller::Resumes(waiter, _)) => waiter.permit.rank == permit.rank,
+            _ => false,
+        };
         if let Some(index) = self.errands.iter().position(is_it) {
             self.abandon(index, Error::closed(), cx);
         }
@@ -214,14 +220,16 @@ impl Queue {
         }
     }
 
-    /// Whether the server may still have a hold that this client is done with, or done writing with.
+    /// Whether the server may still have a hold that this client is done with, or done writing
+    /// with.
     pub(super) fn has_outgoing_hold(&self) -> bool {
         self.errands
             .iter()
             .any(|errand| matches!(errand.op, Op::Release { .. } | Op::Convert { .. }))
     }
 
-    /// Repeats the releases that a later request has overtaken: their runtime may be standing still.
+    /// Repeats the releases that a later request has overtaken: their runtime may be standing
+    /// still.
     pub(super) fn hurry_releases(&mut self, overtaken_by: u64, cx: &Context) {
         for errand in &mut self.errands {
             if errand.frees_lock() && errand.id < overtaken_by && !errand.retry.is_repeat() {

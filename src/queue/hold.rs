@@ -66,7 +66,8 @@ impl Hold {
         if cx.rules.in_process {
             lease.roll(cx.now);
         }
-        // A lease that ends by itself is counted from the grant, and would be short for a successor.
+        // A lease that ends by itself is counted from the grant, and would be short for a
+        // successor.
         let turn = if terms.span().is_none() { cx.rules.turn } else { Duration::ZERO };
         Self {
             grant,

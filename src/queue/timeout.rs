@@ -86,7 +86,8 @@ impl Queue {
         } else if is_due(waiter.until_fault, cx.now) && server.fault.is_some() {
             broken()
         } else if is_due(waiter.until, cx.now) {
-            // A request that left a moment ago does not turn a long wait on a busy lock into a fault.
+            // A request that left a moment ago does not turn a long wait on a busy lock into a
+            // fault.
             let was_busy = server.is_in_line || self.busy_at >= Some(waiter.since);
             if is_healthy && was_busy { BUSY } else { broken() }
         } else {

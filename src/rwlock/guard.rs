@@ -38,7 +38,8 @@ impl RwLockReadGuard {
     /// # Errors
     ///
     /// [`Lost`](crate::ErrorKind::Lost) if the hold is gone, and
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) on a quorum. The lock is released on any error.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on a quorum. The lock is released on any
+    /// error.
     ///
     /// # Cancel safety
     ///

@@ -57,7 +57,8 @@ impl RwLock {
         self.scope.wait_for(&self.key, Mode::Read).await.map(RwLockReadGuard)
     }
 
-    /// Reads if no writer holds the lock or waits for it, as [`Mutex::try_lock`](crate::Mutex::try_lock) tries.
+    /// Reads if no writer holds the lock or waits for it, as
+    /// [`Mutex::try_lock`](crate::Mutex::try_lock) tries.
     pub async fn try_read(&self) -> Result<Option<RwLockReadGuard>> {
         Ok(self.scope.acquire(&self.key, Mode::Read, Patience::Try).await?.map(RwLockReadGuard))
     }
@@ -86,7 +87,8 @@ impl RwLock {
         Ok(self.scope.acquire(&self.key, Mode::Write, Patience::Try).await?.map(RwLockWriteGuard))
     }
 
-    /// Waits to write for up to `wait`, as [`Mutex::try_lock_for`](crate::Mutex::try_lock_for) does.
+    /// Waits to write for up to `wait`, as [`Mutex::try_lock_for`](crate::Mutex::try_lock_for)
+    /// does.
     pub async fn try_write_for(&self, wait: Duration) -> Result<Option<RwLockWriteGuard>> {
         Ok(self
             .scope

@@ -19,7 +19,8 @@ use crate::scope::{Scope, scope_methods};
 /// [`Client::segmented`](crate::Client::segmented).
 ///
 /// Pick it to bound the number of locks: to take all of them, or to lock thousands of keys at
-/// once. Otherwise a [`Mutex`] for each key is simpler, and unrelated keys never wait for each other.
+/// once. Otherwise a [`Mutex`] for each key is simpler, and unrelated keys never wait for each
+/// other.
 ///
 /// Two keys may share a segment, so a task that holds one key and locks another can wait for
 /// itself. Take them together with [`lock_many`](Self::lock_many).
@@ -86,7 +87,8 @@ impl Segmented {
         self.mutex(key).try_lock_for(wait).await
     }
 
-    /// [`Client::lock_many`](crate::Client::lock_many) on the segments of some keys, each taken once.
+    /// [`Client::lock_many`](crate::Client::lock_many) on the segments of some keys, each taken
+    /// once.
     pub fn lock_many<I>(&self, keys: I) -> impl Future<Output = Result<MultiGuard>> + Send + use<I>
     where
         I: IntoIterator<Item: AsRef<[u8]>>,
@@ -94,7 +96,8 @@ impl Segmented {
         self.plan(keys).lock()
     }
 
-    /// [`Client::try_lock_many_for`](crate::Client::try_lock_many_for) on the segments of some keys.
+    /// [`Client::try_lock_many_for`](crate::Client::try_lock_many_for) on the segments of some
+    /// keys.
     pub fn try_lock_many_for<I>(
         &self,
         keys: I,

@@ -1,16 +1,17 @@
-//! The cost of `lock_many`, and that it always finishes.
+//! The cost of `lock_many`, that it is all or none, and that it always finishes.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use proptest::collection::vec;
 use proptest::option;
-use testkit::Direction;
+use redlatch::{MultiGuard, Owner};
+use testkit::{Direction, eventually_async};
 use tokio::task::yield_now;
 
 use crate::rig::{Rig, for_all, runtime};
-use crate::support::{LONG, ms};
+use crate::support::{LONG, is_permanent, ms};
 
 #[tokio::test]
 async fn free_locks_are_taken_in_one_round_trip() {
@@ -51,4 +52,58 @@ fn overlapping_calls_always_finish_and_never_share_a_lock() {
         .await;
     });
     runtime.block_on(rig.await_clean());
+}
+
+/// The model is the list of live calls: one succeeds unless a stranger has any of its names, and
+/// the server has exactly their keys.
+#[test]
+fn tries_and_releases_agree_with_a_model() {
+    let runtime = runtime();
+    let rig = runtime.block_on(Rig::start());
+    let parties = [&rig.a, &rig.a, &rig.b].map(|client| client.with_owner(&Owner::new()));
+    // A step is a party that tries some names, or with none releases its oldest guard.
+    let steps = vec((0..parties.len(), vec("[a-e]", 0..4)), 1..16);
+
+    for_all(&runtime, 24, steps, async |steps| {
+        let mut calls: Vec<(usize, Vec<String>, MultiGuard)> = Vec::new();
+        let mut last_fences = BTreeMap::new();
+        for (party, names) in steps {
+            let holder = |name| calls.iter().find(|call| call.1.contains(name)).map(|call| call.0);
+            if names.is_empty() {
+                if let Some(oldest) = calls.iter().position(|call| call.0 == party) {
+                    calls.remove(oldest).2.unlock().await.unwrap();
+                }
+            } else if names.iter().any(|name| holder(name).is_some_and(|other| other != party)) {
+                // A stalled machine may make it an error, but never a guard.
+                let outcome = parties[party].try_lock_many_for(&names, ms(0)).await;
+                assert!(!matches!(outcome, Ok(Some(_))));
+            } else {
+                let guard = parties[party].lock_many(&names).await.unwrap();
+                for name in BTreeSet::from_iter(&names) {
+                    let last = last_fences.insert(name.clone(), guard.fence(name)).flatten();
+                    let is_nested = holder(name).is_some();
+                    assert!(if is_nested {
+                        guard.fence(name) == last
+                    } else {
+                        guard.fence(name) > last
+                    });
+                }
+                calls.push((party, names, guard));
+            }
+            let held = calls.iter().flat_map(|call| &call.1);
+            let expected: BTreeSet<_> = held.map(|name| format!("lock:{name}")).collect();
+            eventually_async("the server has the model's keys", async || {
+                rig.server
+                    .keys()
+                    .into_iter()
+                    .filter(|key| !is_permanent(key))
+                    .collect::<BTreeSet<_>>()
+                    == expected
+            })
+            .await;
+        }
+        for (_, _, guard) in calls {
+            guard.unlock().await.unwrap();
+        }
+    });
 }

@@ -68,9 +68,13 @@ impl Endpoint {
     /// The errors leave the URL out, since it may hold a password.
     pub(crate) fn parse(url: &str, access: &Access) -> Result<Self> {
         let url = url.trim();
-        let is_tls = redis::parse_redis_url(url).map(|url| matches!(url.scheme(), "rediss" | "valkeys")).ok_or_else(|| {
-            Error::invalid("the URL must be like redis://user:password@host:6379/0, rediss://host or redis+unix:///path, with special characters in a password percent-encoded")
+        let parsed = redis::parse_redis_url(url).ok_or_else(|| {
+            Error::invalid(
+                "the URL must be like redis://user:password@host:6379/0, rediss://host or \
+                 redis+unix:///path, with special characters in a password percent-encoded",
+            )
         })?;
+        let is_tls = matches!(parsed.scheme(), "rediss" | "valkeys");
         if is_tls && cfg!(not(feature = "tls")) {
             return Err(Error::new(
                 ErrorKind::Unsupported,

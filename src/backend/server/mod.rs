@@ -163,7 +163,8 @@ impl Server {
         Ok(verdicts)
     }
 
-    /// How the batch's waiters hear of a hand-over. Subscribes only for one that found its lock busy.
+    /// How the batch's waiters hear of a hand-over. Subscribes only for one that found its lock
+    /// busy.
     async fn contact(
         &self,
         node: &Node,
