@@ -73,11 +73,11 @@ fn watch_follows_changes() {
 fn a_name_cannot_act_on_the_terminal() {
     let server = Server::start();
     let tool = Tool::on(&server);
-    let name = b"a\x1b[2J\t\n\xff";
+    let name = b"a\x1b[2J\t\n\xe2\x80\xae\xff";
     let mut run = tool.command(PROGRAM);
     run.args(["run", "--hold-at-least", "1h"]).arg(OsStr::from_bytes(name)).arg("true");
     assert!(run.status().unwrap().success());
-    tool.run("list").expect(0).says(r"a\u{1b}[2J\t\n\xff  held");
+    tool.run("list").expect(0).says(r"a\u{1b}[2J\t\n\u{202e}\xff  held");
     assert_eq!(tool.json("list")[0]["name_bytes"], json!(name));
 }
 

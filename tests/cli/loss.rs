@@ -2,7 +2,7 @@
 
 use testkit::{Server, eventually};
 
-use crate::tool::{Tool, finish, is_alive, is_locked, status};
+use crate::tool::{PROGRAM, Tool, finish, is_alive, is_locked, spawn_piped, status};
 
 /// Notes TERM and goes on, as does a child of its own.
 const STUBBORN: &str = "trap '' TERM; sleep 100 & trap 'echo term' TERM; echo child $!; \
@@ -72,4 +72,18 @@ fn a_tool_that_was_frozen_past_its_lease_stops_the_command_on_waking() {
     holder.thaw();
     assert_eq!(status(&holder), 75);
     eventually("the grandchild ends", || !is_alive(&grandchild));
+}
+
+#[test]
+fn a_full_standard_error_does_not_keep_the_command_alive() {
+    let server = Server::start();
+    let (_unread, stderr) = std::io::pipe().unwrap();
+    // The suspension gives the tool something to say.
+    let script = "timeout 0.5 yes >&2; kill -TSTP $$; echo pid $$; exec sleep 100";
+    let mut command = Tool::on(&server).command(PROGRAM);
+    command.args(["run", "--lease", "3s", "job", "-c", script]).stderr(stderr);
+    let holder = spawn_piped(command);
+    let pid = holder.expect_line("pid");
+    server.run(&["DEL", "lock:job"]);
+    eventually("the command is stopped", || !is_alive(&pid));
 }

@@ -50,6 +50,7 @@ fn a_busy_lock_gives_the_conflict_status_silently() {
     let holder = tool.hold("job");
     tool.run("run -n job -- echo ran").expect(1).silently();
     tool.run("run -w 0 -E 9 job -- echo ran").expect(9).silently();
+    tool.run("run -n -E 8 job -n -E 9 -- echo ran").expect(9).silently();
     tool.run("run -sn -E 0 job -- echo ran").expect(0).silently();
     for wait in ["0.7", "700ms"] {
         let start = Instant::now();
@@ -128,6 +129,7 @@ fn wrong_usage_gives_64() {
         "run -E 256 job -- true",
         "run --lease 1ms job -- true",
         "run -s --hold-at-least 1s job -- true",
+        "run --hold-at-least 31d job -- true",
         "run -c true job -- true",
         "unlock job",
         "list --url nonsense",
@@ -139,6 +141,7 @@ fn wrong_usage_gives_64() {
         let run = tool.run(words);
         assert_eq!((run.status, run.stderr.is_empty()), (64, false), "{words}: {run:?}");
     }
+    tool.run("run -w 0,5 job -- true").expect(64).says("as in 0.5");
     tool.run_with("run", &["", "true"]).expect(64);
 }
 

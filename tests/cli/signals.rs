@@ -23,6 +23,43 @@ fn signals_are_forwarded_and_the_lock_is_kept_until_the_command_ends() {
 }
 
 #[test]
+fn the_lock_is_kept_for_a_program_that_outlives_its_signalled_shell() {
+    // Orphans come to this process and stay zombies, as in a container with no init.
+    nix::sys::prctl::set_child_subreaper(true).unwrap();
+    let server = Server::start();
+    let tool = Tool::on(&server);
+    let work = "trap 'echo term; read line; exit' TERM; echo started; \
+                while :; do sleep 0.05; done 2>/dev/null";
+    let dies = r#"sh -c "$0"; echo unreachable"#;
+    let exits = r#"trap 'exit 3' TERM; exec 3<&0; sh -c "$0" <&3 & wait"#;
+    for (wrapper, expected) in [(dies, 143), (exits, 3)] {
+        let holder = tool.spawn("run job -- sh -c", &[wrapper, work]);
+        holder.expect_line("started");
+        signal(&holder, SIGTERM);
+        holder.expect_line("term");
+        tool.run("run -w 0.5 job -- true").expect(1);
+        holder.send_line("");
+        assert_eq!(status(&holder), expected);
+        assert!(!is_locked(&server, "job"));
+    }
+}
+
+#[test]
+fn only_a_killed_leader_leaves_the_lock_to_its_background() {
+    let server = Server::start();
+    let tool = Tool::on(&server);
+    let start = "exec 3<&0; read line <&3 & echo started";
+    let ended = tool.script("job", start);
+    assert_eq!(status(&ended), 0);
+
+    let killed = tool.script("job", &format!("{start}; kill -9 $$"));
+    killed.expect_line("started");
+    tool.run("run -w 0.5 job -- true").expect(1);
+    killed.send_line("");
+    assert_eq!(status(&killed), 137);
+}
+
+#[test]
 fn an_interrupted_wait_leaves_the_queue() {
     let server = Server::start();
     let tool = Tool::on(&server);

@@ -85,6 +85,17 @@ fn ctrl_z_is_refused_and_ctrl_c_ends_the_command() {
 }
 
 #[test]
+fn the_terminal_echoes_again_after_a_command_was_stopped() {
+    let server = Server::start();
+    let job = "stty -echo; echo started; sleep 100";
+    let script = format!(r#""$0" run --lease 3s job -c '{job}'; stty -a"#);
+    let session = Session::start(&server, &script);
+    session.see("started");
+    server.run(&["DEL", "lock:job"]);
+    session.see(" echo ");
+}
+
+#[test]
 fn a_background_job_leaves_the_terminal_alone_until_it_is_brought_forward() {
     let server = Server::start();
     let job = r#""$0" run job -c 'echo started; read x; echo "job got $x"'"#;

@@ -9,10 +9,11 @@ use crate::exit::Outcome;
 
 /// Reads `30s`, `5m` or `1h 30m`, and a bare number as seconds, as flock(1) does.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
-        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
-    }
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration.ok_or_else(|| "give seconds, as in 0.5, or units, as in 250ms, 30s or 5m".to_owned())
 }
 
 /// Writes a duration to the second, or to the millisecond if it is shorter.
@@ -29,7 +30,8 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();
     for chunk in bytes.as_ref().utf8_chunks() {
         for character in chunk.valid().chars() {
-            if character.is_control() {
+            let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if character.is_control() || reorders {
                 text.extend(character.escape_default());
             } else {
                 text.push(character);

@@ -1,9 +1,10 @@
 //! The command, as the leader of a process group of its own.
 
-use std::io;
+use std::ops::RangeInclusive;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -11,19 +12,24 @@ use nix::unistd::Pid;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{sleep, timeout, timeout_at};
 
+use super::members;
 use super::signals::{self, Signals};
 use super::terminal::Terminal;
 use super::watchdog::Watchdog;
 use crate::exit::{self, Failure};
 use crate::text;
 
-/// No signal tells of an empty group, or of being brought to the foreground.
+/// No signal tells of being brought to the foreground.
 const POLL: Duration = Duration::from_millis(20);
+
+/// The statuses that stand for a fatal signal.
+const SIGNALLED: RangeInclusive<u8> = 129..=192;
 
 pub struct Group {
     id: Pid,
     leader: Child,
     status: Option<u8>,
+    told_to_end: bool,
     changes: unix::Signal,
     terminal: Option<Terminal>,
     wants_terminal: bool,
@@ -49,6 +55,7 @@ impl Group {
             id,
             leader,
             status: None,
+            told_to_end: false,
             changes,
             terminal: Terminal::controlling(),
             wants_terminal: Terminal::is_interactive(),
@@ -57,13 +64,27 @@ impl Group {
     }
 
     /// Sends a signal to every member, and wakes those that are suspended so that they get it.
-    pub fn forward(&self, signal: Signal) {
+    pub fn forward(&mut self, signal: Signal) {
+        self.told_to_end |= signals::ENDING.contains(&signal);
         self.send(signal);
         self.send(Signal::SIGCONT);
     }
 
-    /// Waits for the command's exit status, and does its job control meanwhile. Cancel safe.
-    pub async fn leader_exit(&mut self) -> u8 {
+    /// Waits until the command's work is over, and gives its exit status. Cancel safe.
+    pub async fn end(&mut self) -> u8 {
+        let status = self.leader_exit().await;
+        // A signal ends a shell at once, while the program that it started may still be at work.
+        if self.told_to_end || SIGNALLED.contains(&status) {
+            if timeout(Duration::from_secs(2), self.emptied()).await.is_err() {
+                say_aside(format!("keeping the lock until process group {} has ended", self.id));
+                self.emptied().await;
+            }
+        }
+        status
+    }
+
+    /// Waits for the leader's exit status, and does its job control meanwhile.
+    async fn leader_exit(&mut self) -> u8 {
         loop {
             self.status = self.status.or_else(|| self.poll_leader());
             if let Some(status) = self.status {
@@ -83,17 +104,18 @@ impl Group {
     /// Sends TERM now, and KILL at `kill_at` if a member is left.
     pub async fn stop(mut self, kill_at: Instant) {
         self.forward(Signal::SIGTERM);
-        let empty = async {
-            self.leader_exit().await;
-            while killpg(self.id, None).is_ok() {
-                sleep(POLL).await;
-            }
-        };
-        if timeout_at(kill_at.into(), empty).await.is_err() {
+        if timeout_at(kill_at.into(), self.emptied()).await.is_err() {
             self.send(Signal::SIGKILL);
             // A command of another user, as under sudo(8), may be out of reach.
-            let _ = timeout(Duration::from_secs(5), self.leader_exit()).await;
+            let _ = timeout(Duration::from_secs(5), self.emptied()).await;
         }
+    }
+
+    /// Waits for the last member of a group that was cut short, and tidies up after it.
+    async fn emptied(&mut self) {
+        self.leader_exit().await;
+        members::gone(self.id).await;
+        self.terminal.iter().for_each(Terminal::restore_modes);
     }
 
     fn poll_leader(&mut self) -> Option<u8> {
@@ -110,7 +132,7 @@ impl Group {
             }
             Ok(WaitStatus::Stopped(_, Signal::SIGTSTP)) => {
                 self.send(Signal::SIGCONT);
-                text::say("a command cannot be suspended while it holds a lock");
+                say_aside("a command cannot be suspended while it holds a lock".to_owned());
             }
             Ok(_) => {}
             Err(_) => return Some(exit::SYSTEM),
@@ -122,4 +144,9 @@ impl Group {
         // This fails only if no member is left that may be signalled.
         let _ = killpg(self.id, signal);
     }
+}
+
+/// A full pipe or a paused terminal blocks a write, which must not hold up the watch on the lease.
+fn say_aside(message: String) {
+    let _ = thread::Builder::new().spawn(move || text::say(&message));
 }

@@ -2,6 +2,7 @@
 
 mod group;
 mod hold;
+mod members;
 mod progress;
 mod signals;
 mod supervise;
@@ -27,6 +28,7 @@ use signals::Signals;
 const WITHDRAWAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
+#[command(args_override_self = true)]
 pub struct Run {
     /// Take a shared (read) lock
     #[arg(short, long, overrides_with = "exclusive")]
@@ -47,7 +49,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     lease: Duration,
     /// Keep the lock until this long after it was taken, even if the command ends sooner
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "shared")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_hold, conflicts_with = "shared")]
     hold_at_least: Option<Duration>,
     /// Run this line with $SHELL -c, in place of COMMAND
     #[arg(short = 'c', long = "command", value_name = "LINE", conflicts_with = "command")]
@@ -125,6 +127,12 @@ impl Run {
         let name = text::printable(self.name.as_bytes());
         Failure::new(exit::LOST, format!("lost the lock {name}: {cause}"))
     }
+}
+
+/// The library would refuse a longer time too, but only once the command has run.
+fn parse_hold(text: &str) -> Result<Duration, String> {
+    let hold = parse_duration(text)?;
+    if hold > Duration::from_hours(30 * 24) { Err("the limit is 30 days".into()) } else { Ok(hold) }
 }
 
 /// What others see of this process. The arguments stay out, since they may hold secrets.

@@ -9,6 +9,9 @@ use tokio::signal::unix;
 /// These end a wait, and are passed on to a running command.
 pub const FORWARDED: &[Signal] = &[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
+/// Those of them that ask a command to end.
+pub const ENDING: &[Signal] = &[SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
 /// These would suspend the tool, and its renewals with it, while the command goes on.
 pub const SUSPENDING: &[Signal] = &[SIGTSTP, SIGTTIN, SIGTTOU];
 

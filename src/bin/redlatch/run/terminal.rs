@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 pub struct Terminal {
     device: File,
     borrower: Option<Pid>,
+    /// As they were before the first loan.
+    modes: Option<Termios>,
 }
 
 impl Terminal {
@@ -18,7 +21,7 @@ impl Terminal {
         // With SIGTTOU blocked, the tool can write to the terminal and take it back while it is
         // in the background.
         SigSet::from(Signal::SIGTTOU).thread_block().ok()?;
-        Some(Self { device, borrower: None })
+        Some(Self { device, borrower: None, modes: None })
     }
 
     /// Whether the command should have the terminal from the start. In a pipeline it gets it only
@@ -30,17 +33,32 @@ impl Terminal {
     /// Puts `group` in the foreground, unless the tool is a background job itself.
     pub fn lend(&mut self, group: Pid) -> bool {
         let ours = tcgetpgrp(&self.device).is_ok_and(|now| now == getpgrp() || now == group);
+        if ours && self.modes.is_none() {
+            self.modes = tcgetattr(&self.device).ok();
+        }
         let lent = ours && tcsetpgrp(&self.device, group).is_ok();
         if lent {
             self.borrower = Some(group);
         }
         lent
     }
+
+    /// Undoes what a killed command left, such as echo turned off. A shell does that for its own
+    /// jobs, but it sees the tool exit normally.
+    pub fn restore_modes(&self) {
+        if let Some(modes) = self.modes.as_ref().filter(|_| self.is_lent()) {
+            let _ = tcsetattr(&self.device, SetArg::TCSANOW, modes);
+        }
+    }
+
+    fn is_lent(&self) -> bool {
+        self.borrower.is_some() && self.borrower == tcgetpgrp(&self.device).ok()
+    }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        if self.borrower.is_some() && self.borrower == tcgetpgrp(&self.device).ok() {
+        if self.is_lent() {
             let _ = tcsetpgrp(&self.device, getpgrp());
         }
     }
