@@ -74,11 +74,10 @@ impl Group {
     pub async fn end(&mut self) -> u8 {
         let status = self.leader_exit().await;
         // A signal ends a shell at once, while the program that it started may still be at work.
-        if self.told_to_end || SIGNALLED.contains(&status) {
-            if timeout(Duration::from_secs(2), self.emptied()).await.is_err() {
-                say_aside(format!("keeping the lock until process group {} has ended", self.id));
-                self.emptied().await;
-            }
+        let cut_short = self.told_to_end || SIGNALLED.contains(&status);
+        if cut_short && timeout(Duration::from_secs(2), self.emptied()).await.is_err() {
+            say_aside(format!("keeping the lock until process group {} has ended", self.id));
+            self.emptied().await;
         }
         status
     }
