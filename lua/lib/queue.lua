@@ -47,12 +47,13 @@ local function read_waiter(claim)
   local entry = call('HGET', stem .. ':waiters', claim) or ''
   local refreshed, mode, lease, stamp, via, channel =
     string.match(entry, '^(%d+) ([wr]) ([1-9]%d*) (%d+) ([csp]) (.*)$')
-  -- The age is negative after the clock steps back.
-  local age = refreshed and math.abs(millis() - refreshed)
-  if age and age <= LAPSE then
+  -- The age is negative after the clock steps back. That must not shorten the reservation, which
+  -- the client counts on its own clock.
+  local age = refreshed and millis() - refreshed
+  if age and math.abs(age) <= LAPSE then
     return {
       claim = claim, mode = mode, stamp = stamp, via = via, channel = channel,
-      reservation = math.min(tonumber(lease), RESERVATION - age),
+      reservation = math.min(tonumber(lease), RESERVATION - math.max(age, 0)),
     }
   end
 end
