@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
-use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::{Entry, Held};
@@ -106,19 +106,9 @@ impl Plan {
         self.scope.want(Mode::Write)?;
         let mut attempt =
             Attempt { scope: &self.scope, start: self.scope.session.now(), wait, was_busy: None };
-        loop {
-            match attempt.take_all(&keys).await {
-                Ok(Some(members)) => {
-                    return Ok(Some(MultiGuard { members, keys: by_name }));
-                }
-                Err(error) if error.kind() == ErrorKind::Lost && !attempt.limit().is_zero() => {}
-                Err(error)
-                    if error.kind() != ErrorKind::Lost && !attempt.merely_ran_out(&error) =>
-                {
-                    return Err(error);
-                }
-                Ok(None) | Err(_) => return Ok(None),
-            }
+        match attempt.take_all(&keys).await {
+            Err(error) if attempt.merely_ran_out(&error) => Ok(None),
+            taken => Ok(taken?.map(|members| MultiGuard { members, keys: by_name })),
         }
     }
 }
@@ -132,62 +122,80 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Gives `Lost` if a member was lost while another was awaited.
     async fn take_all(&mut self, keys: &[Key]) -> Result<Option<Vec<Held>>> {
-        let mut members = Vec::with_capacity(keys.len());
+        let mut members: Vec<_> = keys.iter().map(|_| None).collect();
         let mut held_through_wait = 0;
-        while members.len() < keys.len() {
-            self.take_free(&keys[members.len()..], &mut members).await?;
-            let Some(busy) = keys.get(members.len()) else {
-                break;
-            };
-            if self.left(self.wait).is_zero() {
+        loop {
+            if let Some(busy) = self.take_free(keys, &mut members).await? {
+                // To wait while holding a later lock could deadlock.
+                members[busy..].fill_with(|| None);
+                members[busy] = self.wait_for(&keys[busy]).await?;
+                if members[busy].is_none() {
+                    return Ok(None);
+                }
+                held_through_wait = busy;
+            } else if held_through_wait > 0 {
+                self.confirm(&members[..std::mem::take(&mut held_through_wait)]).await?;
+            } else if members.iter().all(is_held) {
+                let all: Vec<_> = members.iter_mut().filter_map(Option::take).collect();
+                self.tie(&all);
+                if all.iter().all(Held::is_held) {
+                    return Ok(Some(all));
+                }
+            } else if self.limit().is_zero() {
                 return Ok(None);
             }
-            let patience = Patience::Step { busy: self.left(self.wait), limit: self.limit() };
-            let Some(member) = self.scope.acquire(&Ok(busy.clone()), Mode::Write, patience).await?
-            else {
-                return Ok(None);
-            };
-            (held_through_wait, self.was_busy) = (members.len(), Some(self.scope.session.now()));
-            members.push(member);
         }
-        self.confirm(&members[..held_through_wait]).await?;
-        self.tie(&members);
-        if members.iter().all(Held::is_held) { Ok(Some(members)) } else { Err(Error::lost()) }
     }
 
-    /// Tries all of `keys` in one round trip, and keeps those before the first that is busy. To
-    /// wait while holding a later one could deadlock.
-    async fn take_free(&self, keys: &[Key], members: &mut Vec<Held>) -> Result<()> {
+    /// Tries the members that are missing or lost, in one round trip. Returns the first that is busy.
+    async fn take_free(&self, keys: &[Key], members: &mut [Option<Held>]) -> Result<Option<usize>> {
         let (session, want) = (&self.scope.session, self.scope.want(Mode::Write)?);
+        let missing: Vec<_> = (0..keys.len()).filter(|&index| !is_held(&members[index])).collect();
+        let keys: Vec<_> = missing.iter().map(|&index| keys[index].clone()).collect();
         let patience = Patience::Step { busy: Duration::ZERO, limit: self.limit() };
         let permits =
-            session.engine.begin_all(keys, |queue, cx| queue.enter(want.clone(), patience, cx))?;
+            session.engine.begin_all(&keys, |queue, cx| queue.enter(want.clone(), patience, cx))?;
         let entries: Vec<_> = keys
             .iter()
             .zip(permits)
             .map(|(key, permit)| Entry::new(session, key, permit))
             .collect();
-        for entry in entries {
-            let Some(member) = entry.held(Mode::Write, self.start).await? else {
-                break;
+        for (index, entry) in missing.into_iter().zip(entries) {
+            members[index] = match unless_lost(entry.held(Mode::Write, self.start).await)? {
+                Some(None) => return Ok(Some(index)),
+                taken => taken.flatten(),
             };
-            members.push(member);
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// Asks the server about members that were held for a while, and starts their fixed leases
-    /// anew.
-    async fn confirm(&self, members: &[Held]) -> Result<()> {
-        if members.is_empty() {
-            return Ok(());
+    async fn wait_for(&mut self, key: &Key) -> Result<Option<Held>> {
+        let (busy, limit) = (self.left(self.wait), self.limit());
+        if busy.is_zero() {
+            return Ok(None);
         }
-        let terms = self.scope.terms;
-        let lease = if terms.renewed { Duration::ZERO } else { terms.first_lease() };
-        let confirmations = try_join_all(members.iter().map(|member| member.confirm(lease)));
-        self.scope.session.within(self.limit().min(FOREVER), confirmations).await.map(drop)
+        let member = self
+            .scope
+            .acquire(&Ok(key.clone()), Mode::Write, Patience::Step { busy, limit })
+            .await?;
+        self.was_busy = Some(self.scope.session.now());
+        Ok(member)
+    }
+
+    /// Asks the server about members that were held through a wait, which is not to come off their
+    /// fixed leases or caps. Those that are gone end up not held.
+    async fn confirm(&self, members: &[Option<Held>]) -> Result<()> {
+        let (session, terms) = (&self.scope.session, self.scope.terms);
+        let lease = terms.span().map_or(Duration::ZERO, |_| terms.first_lease());
+        let mut confirmations = Vec::new();
+        for member @ Held { entry, .. } in members.iter().flatten() {
+            session
+                .engine
+                .apply(&entry.key, |queue, cx| queue.restart_span(&entry.permit, &terms, cx));
+            confirmations.push(member.confirm(lease).map(unless_lost));
+        }
+        session.within(self.limit().min(FOREVER), try_join_all(confirmations)).await.map(drop)
     }
 
     fn tie(&self, members: &[Held]) {
@@ -216,5 +224,17 @@ impl Attempt<'_> {
 
     fn left(&self, of: Duration) -> Duration {
         of.saturating_sub(self.scope.session.now() - self.start)
+    }
+}
+
+fn is_held(member: &Option<Held>) -> bool {
+    member.as_ref().is_some_and(Held::is_held)
+}
+
+/// A lost member is no failure: it is taken again.
+fn unless_lost<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Lost => Ok(None),
+        result => result.map(Some),
     }
 }

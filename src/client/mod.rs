@@ -87,7 +87,7 @@ impl Client {
     ///
     /// The names may come in any order and may repeat: every caller takes each lock once and in the
     /// same order, so calls that overlap cannot deadlock. If all are free on one server, it takes
-    /// one round trip. If one is lost while another is awaited, it starts again.
+    /// one round trip. If one is lost while another is awaited, it is taken again.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> redlatch::Result<()> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::hold::Hold;
-use super::line::{Waiter, Want};
+use super::line::{Limit, Waiter, Want};
 use super::retry::Retry;
 use super::timeout::Standing;
 use super::{Context, Queue};
@@ -110,6 +110,10 @@ impl Queue {
     pub(crate) fn noticed(&mut self, notice: &Notice, cx: &mut Context) {
         self.expire_holds(cx);
         let Some(ask) = self.ask.as_ref().filter(|ask| ask.claim == notice.claim) else {
+            // A repeated request can leave an entry in line after its claim is done with.
+            if notice.fence.is_some() && cx.is_own(&notice.claim) {
+                self.disown(&notice.claim, cx);
+            }
             return;
         };
         // The message may be late, so the lease counts from the request that it names.
@@ -145,7 +149,7 @@ impl Queue {
             self.ask_afresh(first.want.clone(), cx);
             self.run_errands(cx);
             self.send_ask(cx);
-        } else if due || (way_is_clear && self.line.overdue(cx.now).next().is_some()) {
+        } else if due || (way_is_clear && self.line.past(Limit::Busy, cx.now).next().is_some()) {
             self.send_ask(cx);
         }
     }
@@ -249,8 +253,11 @@ impl Queue {
             let answered = |waiter: &&Waiter| {
                 waiter.since <= request.sent && (mode == Mode::Read || waiter.want.mode == mode)
             };
-            let busy =
-                self.line.overdue(cx.now).filter(answered).map(|waiter| (waiter.permit.rank, None));
+            let busy = self
+                .line
+                .past(Limit::Busy, cx.now)
+                .filter(answered)
+                .map(|waiter| (waiter.permit.rank, None));
             self.dismiss(busy.collect(), cx);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::line::Waiter;
 use super::{Context, Members, Patience, Queue, ReplyTo, Want};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::Permit;
+use crate::lease::{Permit, Terms};
 use crate::request::{Busy, Grant, Mode, Op, Reply, Snapshot, Transfer};
 use crate::telemetry;
 use crate::token::Claim;
@@ -96,6 +96,13 @@ impl Queue {
         self.holds[index].end_turn(cx.now);
         self.renew(index, lease, Some(caller), cx);
         Ok(())
+    }
+
+    /// Counts a fixed lease or a cap anew from now.
+    pub(crate) fn restart_span(&mut self, permit: &Permit, terms: &Terms, cx: &mut Context) {
+        if let Some((index, _)) = self.find(permit, cx) {
+            self.holds[index].cover(terms, cx);
+        }
     }
 
     /// Lets readers in. The guard stops counting as a writer's at once.

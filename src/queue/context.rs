@@ -91,6 +91,10 @@ impl Context {
         self.tokens.claim(serial, request_id)
     }
 
+    pub(super) fn is_own(&self, claim: &Claim) -> bool {
+        claim.as_str().starts_with(self.tokens.client_id())
+    }
+
     pub(super) fn send(&mut self, id: u64, key: &Key, op: Op, distrust: Option<Duration>) {
         self.effects.requests.push(Request { id, key: key.clone(), op, sent: self.now, distrust });
     }

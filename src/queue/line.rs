@@ -113,6 +113,16 @@ impl Waiter {
         self.permit.rank & NEEDS_SERVER == 0
     }
 
+    fn limits(&self) -> impl Iterator<Item = (Limit, Instant, u64)> {
+        [
+            (Limit::Busy, self.until_busy),
+            (Limit::Fault, self.until_fault),
+            (Limit::Last, self.until),
+        ]
+        .into_iter()
+        .filter_map(|(limit, at)| Some((limit, at?, self.permit.rank)))
+    }
+
     /// Ends the wait with an error, or with none because the lock is busy.
     pub(super) fn deny(self, error: Option<Error>, cx: &mut Context) {
         self.permit.deny(error);
@@ -120,12 +130,20 @@ impl Waiter {
     }
 }
 
+/// The three times at which a waiter may give up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Limit {
+    Busy,
+    Fault,
+    Last,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Line {
     /// Sorted by rank.
     waiters: VecDeque<Waiter>,
-    /// `until_busy` and rank of those that have the former.
-    timed: BTreeSet<(Instant, u64)>,
+    /// With the rank of the waiter whose limit each is.
+    limits: BTreeSet<(Limit, Instant, u64)>,
 }
 
 impl Line {
@@ -133,13 +151,21 @@ impl Line {
         self.waiters.front()
     }
 
+    pub(super) fn last(&self) -> Option<&Waiter> {
+        self.waiters.back()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Waiter> {
         self.waiters.iter()
     }
 
+    pub(super) fn has_limits(&self) -> bool {
+        !self.limits.is_empty()
+    }
+
     pub(super) fn push(&mut self, waiter: Waiter) {
         let rank = waiter.permit.rank;
-        self.timed.extend(waiter.until_busy.map(|until| (until, rank)));
+        self.limits.extend(waiter.limits());
         if self.waiters.capacity() == 0 {
             self.waiters.reserve_exact(1);
         }
@@ -166,17 +192,19 @@ impl Line {
         ranks.into_iter().filter_map(|rank| self.remove(rank)).collect()
     }
 
-    /// Those that stay only until it is known whether the lock is busy.
-    pub(super) fn overdue(&self, now: Instant) -> impl Iterator<Item = &Waiter> {
-        let ranks = self.timed.iter().take_while(move |(until, _)| *until <= now);
-        ranks.filter_map(|&(_, rank)| self.waiters.get(self.position(rank)?))
+    /// Those that have reached a limit.
+    pub(super) fn past(&self, limit: Limit, now: Instant) -> impl Iterator<Item = &Waiter> {
+        let reached = self.limits.range(..=(limit, now, u64::MAX)).rev();
+        let reached = reached.take_while(move |(kind, ..)| *kind == limit);
+        reached.filter_map(|&(.., rank)| self.waiters.get(self.position(rank)?))
     }
 
-    pub(super) fn next_timeout(&self, now: Instant) -> Option<Instant> {
-        self.timed.first()?;
-        let next_overdue = self.timed.iter().map(|&(until, _)| until).find(|&until| until > now);
-        let later = self.overdue(now).flat_map(|waiter| [waiter.until_fault, waiter.until]);
-        earliest(later.filter(|&until| until > Some(now)).chain([next_overdue]))
+    pub(super) fn next_limit(&self, now: Instant) -> Option<Instant> {
+        self.limits.first()?;
+        earliest([Limit::Busy, Limit::Fault, Limit::Last].map(|limit| {
+            let next = self.limits.range((limit, now, u64::MAX)..).next();
+            next.filter(|(kind, ..)| *kind == limit).map(|&(_, at, _)| at)
+        }))
     }
 
     fn position(&self, rank: u64) -> Option<usize> {
@@ -188,8 +216,10 @@ impl Line {
         if self.waiters.is_empty() {
             // A lock can be held for long, and should not keep its crowd's memory.
             *self = Self::default();
-        } else if let Some(until) = waiter.until_busy {
-            self.timed.remove(&(until, waiter.permit.rank));
+        } else {
+            for limit in waiter.limits() {
+                self.limits.remove(&limit);
+            }
         }
         Some(waiter)
     }

@@ -80,7 +80,7 @@ impl Queue {
         earliest([
             earliest(self.holds.iter().map(|hold| hold.next_deadline(cx))),
             earliest(self.errands.iter().map(Errand::next_deadline)),
-            self.line.next_timeout(cx.now),
+            self.line.next_limit(cx.now),
             self.next_ask_deadline(cx),
         ])
     }

@@ -59,9 +59,7 @@ impl Queue {
         let mut errand = self.errands.remove(index);
         errand.tell(Err(error), cx);
         match errand.op {
-            Op::Transfer { purpose: Transfer::Detach | Transfer::Resume, .. } => {
-                self.undo_transfer(&errand.op, cx)
-            }
+            Op::Transfer { .. } => self.undo_transfer(&errand.op, cx),
             Op::Renew { grant, .. } => {
                 if let Some(hold) = self.hold_of(&grant.claim) {
                     self.holds[hold].may_last_longer = true;

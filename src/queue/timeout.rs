@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::line::Waiter;
+use super::line::{Limit, Waiter};
 use super::{Context, Queue};
 use crate::clock::is_due;
 use crate::error::Error;
@@ -19,6 +19,16 @@ pub(super) struct Standing<'a> {
     pub owed_since: Option<Instant>,
 }
 
+impl Standing<'_> {
+    fn is_healthy(&self, cx: &Context) -> bool {
+        self.fault.is_none() && self.owed_since.is_none_or(|since| cx.now < since + cx.patience())
+    }
+
+    fn says_busy(&self, cx: &Context) -> bool {
+        self.is_in_line && !self.in_own_way && self.is_healthy(cx)
+    }
+}
+
 /// The ranks of waiters to send away, each with an error or, if the lock is busy, with none.
 pub(super) type Verdicts = Vec<(u64, Option<Error>)>;
 
@@ -27,7 +37,20 @@ impl Queue {
     pub(super) fn dismiss_overdue(&mut self, cx: &mut Context) -> bool {
         // The head has waited longest, so it is the first to reach the limit of an outage.
         let first = self.line.first().filter(|first| is_due(self.outage_ends(first, cx), cx.now));
-        let verdicts = self.verdicts(self.line.overdue(cx.now).chain(first), cx);
+        let mut verdicts = self.verdicts(first.into_iter(), cx);
+        if self.line.has_limits() {
+            // A crowd that awaits one answer is not walked at each event: only its newest is.
+            let server = self.standing();
+            let head_is_blocked =
+                self.line.first().is_some_and(|first| self.is_taken_locally(first.want.mode));
+            let limits = [
+                (head_is_blocked || server.says_busy(cx)).then_some(Limit::Busy),
+                server.fault.map(|_| Limit::Fault),
+                Some(Limit::Last),
+            ];
+            let past = limits.into_iter().flatten().flat_map(|limit| self.line.past(limit, cx.now));
+            verdicts.extend(self.verdicts(past.chain(self.line.last()), cx));
+        }
         let any = !verdicts.is_empty();
         self.dismiss(verdicts, cx);
         any
@@ -69,8 +92,6 @@ impl Queue {
         const BUSY: Option<Option<Error>> = Some(None);
         let server = self.standing();
         let broken = || Some(Some(server.fault.unwrap_or(&cx.silence).clone()));
-        let is_silent = server.owed_since.is_some_and(|since| cx.now >= since + cx.patience());
-        let is_healthy = server.fault.is_none() && !is_silent;
         let gives_up = is_due(waiter.until_busy, cx.now);
 
         if is_due(self.outage_ends(waiter, cx), cx.now) {
@@ -81,7 +102,7 @@ impl Queue {
             .any(|it| self.is_taken_locally(it.want.mode))
         {
             BUSY.filter(|_| gives_up)
-        } else if gives_up && is_healthy && server.is_in_line && !server.in_own_way {
+        } else if gives_up && server.says_busy(cx) {
             BUSY
         } else if is_due(waiter.until_fault, cx.now) && server.fault.is_some() {
             broken()
@@ -89,7 +110,7 @@ impl Queue {
             // A request that left a moment ago does not turn a long wait on a busy lock into a
             // fault.
             let was_busy = server.is_in_line || self.busy_at >= Some(waiter.since);
-            if is_healthy && was_busy { BUSY } else { broken() }
+            if was_busy && server.is_healthy(cx) { BUSY } else { broken() }
         } else {
             None
         }

@@ -22,7 +22,7 @@ pub struct ServerReport {
     pub can_notify: bool,
     /// Its `maxmemory-policy`, unless INFO is denied.
     pub eviction_policy: Option<String>,
-    /// Whether that policy can remove a held lock.
+    /// Whether that policy removes held locks once a memory limit is set and reached.
     pub may_evict: bool,
     /// How many replicas are connected to it, unless INFO is denied.
     pub replicas: Option<u32>,
