@@ -21,6 +21,8 @@ use testkit::Server;
 use gauges::{Limit, Reading};
 use scenarios::{Result, Scenario};
 
+const MISSED: &str = "**missed**";
+
 fn main() -> Result<()> {
     let (flags, filters): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|a| a.starts_with('-'));
     let flag = |flag| flags.iter().any(|given| given == flag);
@@ -46,7 +48,12 @@ fn main() -> Result<()> {
             report += &table;
         }
     }
-    Ok(fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale.md"), report)?)
+    fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale.md"), &report)?;
+    if report.contains(MISSED) && !flag("--test") {
+        Err("a target was missed".into())
+    } else {
+        Ok(())
+    }
 }
 
 fn measure(scenario: Scenario, size: usize, lease: Duration) -> Result<Vec<Reading>> {
@@ -67,7 +74,7 @@ fn table(title: &str, [tenth, full]: [usize; 2], readings: &[Vec<Reading>; 2]) -
                 ("at most 1.5× the tenth's".to_owned(), Some(large.value <= 1.5 * small.value))
             }
         };
-        let verdict = met.map_or("", |met| if met { "met" } else { "**missed**" });
+        let verdict = met.map_or("", |met| if met { "met" } else { MISSED });
         table += &format!("| {} | {small} | {large} | {target} | {verdict} |\n", large.label);
     }
     table + "\n"

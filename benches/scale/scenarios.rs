@@ -114,7 +114,7 @@ async fn waiters(server: &Server, clients: usize, tasks_per_client: usize) -> Re
     let mut readings = vec![
         reading("Client heap per waiter, bytes", waiting.heap / waiters, Limit::Flat),
         reading("Calls a second per waiting client", idle_calls, Limit::AtMost(2.0)),
-        reading("Time per hand-over, µs", drained.micros / waiters, Limit::None),
+        reading("Time per hand-over, µs", drained.micros / waiters, Limit::Flat),
         reading("Script calls per hand-over", drained.script_calls / waiters, Limit::Flat),
         reading("Server commands per hand-over", drained.commands / waiters, Limit::Flat),
         reading("Server CPU per hand-over, µs", drained.server_micros / waiters, Limit::Flat),

@@ -120,7 +120,7 @@ impl Crew {
         self.record(Event::Healed(Time::now()));
         let healing = *self.history.healings.last().expect("just recorded");
         // A span is written when it ends, which may be more than a lease after it began.
-        let limit = self.rules.recovery + 2 * workload::LEASE;
+        let limit = self.rules.recovery + 2 * *workload::LEASE;
         self.follow(limit, |crew| crew.checker().recovery(healing).is_ok())
     }
 

@@ -66,6 +66,13 @@ fn locks_stay_safe_under_faults() {
         let violations = report::print(&runs);
         eprintln!("\nCHAOS_SEED={seed}: {violations} violations in {:.0?}", start.elapsed());
         assert_eq!(violations, 0);
+        for (kind, history) in &runs {
+            assert!(
+                history.grants > 0 && !history.updates.is_empty(),
+                "{} did no work",
+                kind.name()
+            );
+        }
         assert!(complete, "the harness itself failed: see the panic above");
     });
 }
@@ -74,7 +81,7 @@ fn locks_stay_safe_under_faults() {
 fn a_plain_lock_with_a_paused_holder_is_caught() {
     sandbox::enter("a_plain_lock_with_a_paused_holder_is_caught", || {
         let (topology, mut rng) = (Topology::start(Kind::Single), Rng::with_seed(1));
-        let rules = Rules { workers: 2, locks: 1, ..RULES };
+        let rules = Rules { workers: 2, locks: 1, ..*RULES };
         let mut crew = Crew::start(Kind::Single, &topology, rules, true, rng.fork());
         // Nearly half of the pauses hit the holder.
         let caught = (0..40).any(|_| {
@@ -93,7 +100,7 @@ fn a_plain_lock_with_a_paused_holder_is_caught() {
 fn removed_keys_give_two_holders_but_no_lost_update() {
     sandbox::enter("removed_keys_give_two_holders_but_no_lost_update", || {
         let topology = Topology::start(Kind::Single);
-        let mut crew = Crew::start(Kind::Single, &topology, RULES, false, Rng::with_seed(1));
+        let mut crew = Crew::start(Kind::Single, &topology, *RULES, false, Rng::with_seed(1));
         let caught = crew.follow(testkit::PATIENCE, |crew| {
             topology.primaries()[0].run(&["FLUSHALL"]);
             let found = crew.checker().violations();

@@ -1,5 +1,6 @@
 //! One topology's run: rounds of faults, each followed by healing and a calm.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,13 +15,13 @@ use crate::topology::{Kind, Topology};
 use crate::worker_faults::WorkerFault;
 use crate::workload::{LEASE, LOCKS, RESPONSE_TIMEOUT};
 
-pub const RULES: Rules = Rules {
+pub static RULES: LazyLock<Rules> = LazyLock::new(|| Rules {
     workers: 4,
     locks: LOCKS,
-    lease: LEASE,
+    lease: *LEASE,
     // A dead holder's lease, 5 s for dead waiters, a silent link's timeout and 1 s to reconnect.
-    recovery: LEASE.saturating_add(RESPONSE_TIMEOUT).saturating_add(Duration::from_secs(5 + 1)),
-};
+    recovery: *LEASE + RESPONSE_TIMEOUT + Duration::from_secs(5 + 1),
+});
 
 const FAULTY_WORKERS: usize = 2;
 const SHORTEST_CALM: Duration = Duration::from_secs(1);
@@ -91,7 +92,7 @@ impl<T: Copy> Deck<T> {
 /// Runs until the goal is reached and every fault has struck, or until work does not resume.
 pub fn run(kind: Kind, goal: &Goal, mut rng: Rng) -> History {
     let topology = Topology::start(kind);
-    let mut crew = Crew::start(kind, &topology, RULES, false, rng.fork());
+    let mut crew = Crew::start(kind, &topology, *RULES, false, rng.fork());
     let mut worker_faults = Deck::new(WorkerFault::ALL);
     let server_faults = ServerFault::all_for(kind).into_iter().map(Some);
     let mut server_faults = Deck::new(server_faults.chain([None, None]));

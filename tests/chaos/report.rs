@@ -28,7 +28,7 @@ pub fn print(runs: &[(Kind, History)]) -> usize {
     let mut rows = Vec::new();
     let mut faults = BTreeMap::<&str, usize>::new();
     for (kind, history) in runs {
-        rows.push((kind.name(), judge(*kind, Checker { history, rules: RULES })));
+        rows.push((kind.name(), judge(*kind, Checker { history, rules: *RULES })));
         for fault in &history.faults {
             *faults.entry(&fault.kind).or_default() += 1;
         }

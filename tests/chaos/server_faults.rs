@@ -75,7 +75,7 @@ impl ServerFault {
                 let minority = &primaries[..rng.usize(1..=2)];
                 minority.iter().for_each(|server| server.kill());
                 // Servers that stay away for a lease forget nothing that is still held.
-                sleep(length.max(LEASE));
+                sleep(length.max(*LEASE));
                 minority.iter().for_each(|server| server.restart());
             }
             (SentinelFailover | SentinelPrimaryKilled, Topology::Sentinel(group)) => {

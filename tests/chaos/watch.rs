@@ -70,9 +70,18 @@ impl<'a, G: Guard> Watch<'a, G> {
 
     /// Must come before the guard is released. A guard that never claimed anything leaves no span.
     pub fn finish(mut self) {
-        self.look();
-        if let Some(until) = self.last_seen {
-            self.record(until);
+        let is_held = self.look();
+        if let Some(seen) = self.last_seen {
+            // A guard that was lost unseen, as in a pause, claimed its lock until then. A pause
+            // between the two clock readings can only shorten the claim.
+            let lost = || {
+                Time(
+                    Time::now()
+                        .0
+                        .saturating_sub(self.guard.valid_until().elapsed().as_nanos() as u64),
+                )
+            };
+            self.record(if is_held { seen } else { seen.max(lost()) });
         }
     }
 

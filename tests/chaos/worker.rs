@@ -119,7 +119,7 @@ async fn work(spec: Spec) {
 
 /// The workers differ, so that clients with different settings meet.
 async fn connect(spec: &Spec) -> redlatch::Result<(Client, Segmented)> {
-    let builder = Client::builder().lease(LEASE).response_timeout(RESPONSE_TIMEOUT);
+    let builder = Client::builder().lease(*LEASE).response_timeout(RESPONSE_TIMEOUT);
     let builder = match (spec.index, spec.kind) {
         (1, _) => builder.turn(Duration::ZERO),
         (2, _) => builder.turn(Duration::from_millis(20)),

@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -18,8 +18,10 @@ use crate::topology::Kind;
 use crate::watch::{Guard, Watch};
 use crate::worker::Worker;
 
-/// Short, so that short faults outlast it. No check needs a hold to survive.
-pub const LEASE: Duration = Duration::from_millis(500);
+/// Faults last up to two leases. A short one allows many; only one above 3 s has hand-overs that
+/// are shorter than the lease, and faults that outlast a place in line.
+pub static LEASE: LazyLock<Duration> =
+    LazyLock::new(|| Duration::from_millis(crate::setting("CHAOS_LEASE_MS", 500)));
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The locks are numbered: first those with names, then the segments of one array.
@@ -105,9 +107,9 @@ impl Task {
             return self.release(guard).await;
         }
         let client = match self.rng.u8(..16) {
-            0 => self.client.with_fixed_lease(LEASE / 4),
-            1 => self.client.with_lease(LEASE / 2),
-            2 => self.client.with_max_hold(LEASE),
+            0 => self.client.with_fixed_lease(*LEASE / 4),
+            1 => self.client.with_lease(*LEASE / 2),
+            2 => self.client.with_max_hold(*LEASE),
             _ => self.client.clone(),
         };
         let rwlock = client.rwlock(name(lock));
@@ -143,8 +145,8 @@ impl Task {
                 self.worker.log.record(&work.await?);
                 return Ok(());
             }
-            2 => guard.extend(LEASE).await?,
-            3 if self.can_convert() => {
+            2 => guard.extend(*LEASE).await?,
+            3 => {
                 let ticket = guard.detach().await?.to_string().parse()?;
                 guard = self.client.resume(&ticket).await?;
             }
@@ -358,7 +360,6 @@ impl Task {
         Duration::from_millis(self.rng.u64(..=scale))
     }
 
-    /// A quorum has neither conversions nor tickets.
     fn can_convert(&self) -> bool {
         self.worker.spec.kind != Kind::Quorum
     }

@@ -10,7 +10,7 @@ use tokio::task::{JoinSet, yield_now};
 use crate::backend::Kind;
 use crate::case::Case;
 use crate::stage::Rivals;
-use crate::support::{await_waiters, failure, ms, secs, within};
+use crate::support::{Cut, await_waiters, failure, ms, secs, within};
 
 pub const CASES: &[Case<Rivals>] = cases![
     excludes_everyone_until_unlocked,
@@ -19,6 +19,7 @@ pub const CASES: &[Case<Rivals>] = cases![
     the_longest_wait_ends_with_the_release,
     contenders_take_turns_with_rising_fences,
     a_cancelled_waiter_does_not_hold_up_the_next,
+    a_cycle_cancelled_at_any_await_leaves_the_lock_free,
     a_holder_that_panics_or_is_aborted_releases,
     a_tight_loop_starves_nobody,
     shutdown_ends_holds_waits_and_later_calls,
@@ -84,6 +85,17 @@ async fn a_cancelled_waiter_does_not_hold_up_the_next(Rivals { a, b, c, .. }: &R
     first.cancel().await;
     guard.unlock().await.unwrap();
     within(secs(2), "the second waiter enters", second.granted()).await;
+}
+
+/// The lease is long, so an orphan would keep the others out for the rest of the case.
+async fn a_cycle_cancelled_at_any_await_leaves_the_lock_free(Rivals { a, b, .. }: &Rivals) {
+    for cut in Cut::all() {
+        cut.run(async { a.lock().await.unwrap().unlock().await.unwrap() }).await;
+        b.lock().await.unwrap().unlock().await.unwrap();
+        if cut.came_too_late() {
+            return;
+        }
+    }
 }
 
 async fn a_holder_that_panics_or_is_aborted_releases(Rivals { a, b, .. }: &Rivals) {

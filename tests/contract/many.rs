@@ -74,10 +74,8 @@ async fn cancelling_on_a_busy_member_frees_the_earlier_ones(Stage { a, b, c, .. 
 
 async fn a_member_that_expires_during_the_wait_is_not_returned(Stage { a, b, c, .. }: &Stage) {
     let _slow = a.mutex("y").with_fixed_lease(secs(2)).lock().await.unwrap();
-    match b.with_fixed_lease(ms(1500)).lock_many(["x", "y"]).await {
-        Ok(guard) => assert!(guard.is_held() && c.mutex("x").is_locked().await.unwrap()),
-        Err(error) => assert_eq!(error.kind(), ErrorKind::Lost),
-    }
+    let guard = b.with_fixed_lease(ms(1500)).lock_many(["x", "y"]).await.unwrap();
+    assert!(guard.is_held() && c.mutex("x").is_locked().await.unwrap());
 }
 
 async fn the_loss_of_one_member_frees_the_rest(Stage { a, b, .. }: &Stage) {

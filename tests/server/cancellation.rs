@@ -1,44 +1,11 @@
 //! A dropped future leaves nothing held, queued or renewing.
 
-use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
-
 use redlatch::{ErrorKind, Owner};
-use testkit::{Direction, eventually_async, soon};
+use testkit::{Direction, eventually_async};
 use tokio::time::{sleep, timeout};
 
 use crate::rig::{AT_ONCE, NAME, Rig, builder};
-use crate::support::{LONG, Primitive, await_waiters, ms, secs, within};
-
-/// A point at which to drop a future: after so many polls, and then either at once, or when what
-/// it waits for has arrived but has not been seen.
-struct Cut {
-    polls: usize,
-    once_woken: bool,
-    finished: Cell<bool>,
-}
-
-impl Cut {
-    async fn run<T>(&self, future: impl Future<Output = T>) -> Option<T> {
-        let mut future = pin!(future);
-        let mut left = self.polls;
-        let output = poll_fn(|context| {
-            if left == 0 {
-                return Poll::Ready(None);
-            }
-            left -= 1;
-            match future.as_mut().poll(context) {
-                Poll::Pending if left == 0 && !self.once_woken => Poll::Ready(None),
-                progress => progress.map(Some),
-            }
-        });
-        let output = soon("the call goes on", output).await;
-        self.finished.set(output.is_some());
-        output
-    }
-}
+use crate::support::{Cut, LONG, Primitive, await_waiters, ms, secs, within};
 
 /// The named locks that the scenarios use. Rivals hold the second.
 const NAMES: [&str; 2] = ["cart", NAME];
@@ -46,19 +13,18 @@ const NAMES: [&str; 2] = ["cart", NAME];
 /// Runs `scenario` with each cut in turn, until its call runs to the end.
 async fn at_every_await(rig: &Rig, scenario: impl AsyncFn(&Cut)) {
     rig.proxy.delay(Direction::Both, ms(2));
-    for step in 1.. {
-        let cut = Cut { polls: step / 2, once_woken: step % 2 == 1, finished: Cell::new(false) };
+    for cut in Cut::all() {
         scenario(&cut).await;
         // A request may still be on its way, so an empty server alone would prove nothing.
         for client in [&rig.a, &rig.b] {
             let array = client.segmented("array", 1).await.unwrap();
             let all = async { (client.lock_many(NAMES).await, array.lock("key").await) };
-            let (named, segment) = within(AT_ONCE, &format!("free after step {step}"), all).await;
+            let (named, segment) = within(AT_ONCE, &format!("free after {cut:?}"), all).await;
             named.unwrap().unlock().await.unwrap();
             segment.unwrap().unlock().await.unwrap();
         }
         rig.await_clean().await;
-        if cut.finished.get() {
+        if cut.came_too_late() {
             return;
         }
     }

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use redlatch::{Client, ErrorKind, Owner};
 use testkit::{Direction, Server, eventually, eventually_async, soon};
 
-use crate::rig::{AT_ONCE, NAME, Rig, builder, runtime};
+use crate::rig::{AT_ONCE, KEY, NAME, Rig, builder, runtime};
 use crate::support::{LONG, Waiting, failure, ms, secs, within};
 
 #[tokio::test]
@@ -117,4 +117,65 @@ async fn a_server_that_quotes_the_handshake_does_not_reveal_the_password() {
     let error = Client::connect(url).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(!error.to_string().contains("hunter2"), "{error}");
+}
+
+#[tokio::test]
+async fn a_clock_that_stepped_back_does_not_shorten_a_hand_over() {
+    let rig = Rig::warm().await;
+    let held = rig.b_enters().await;
+    let _waiter = rig.wait(&rig.a).await;
+    // Neither a refresh nor a renewal may mend what the release is about to read and write.
+    rig.proxy.black_hole(Direction::Requests);
+    let waiters = rig.server.keys().into_iter().find(|key| key.ends_with(":waiters")).unwrap();
+    let (claim, entry): (String, String) =
+        rig.server.cmd(&["HRANDFIELD", &waiters, "1", "WITHVALUES"]);
+    let ((seconds, micros), since): ((u64, u64), _) = (rig.server.cmd(&["TIME"]), Instant::now());
+    let two_seconds_ahead = (seconds + 2) * 1000 + micros / 1000;
+    let entry = format!("{two_seconds_ahead} {}", entry.split_once(' ').unwrap().1);
+    rig.server.run(&["HSET", &waiters, &claim, &entry]);
+    held.unlock().await.unwrap();
+    let reserved: u64 = rig.server.cmd(&["PTTL", KEY]);
+    assert!(ms(reserved) + since.elapsed() > ms(2990), "{reserved} ms");
+}
+
+#[tokio::test]
+async fn an_unlock_after_that_never_arrived_is_released_once_its_time_has_passed() {
+    let rig = Rig::with(builder().response_timeout(ms(400))).await;
+    let guard = rig.a_holds(LONG).await;
+    rig.proxy.cut();
+    assert_eq!(failure(guard.unlock_after(ms(800)).await), ErrorKind::Unavailable);
+    rig.proxy.heal();
+    eventually_async("the lock is freed", async || !rig.is_taken()).await;
+}
+
+#[tokio::test]
+async fn a_group_that_outwaits_its_lease_keeps_the_lock_that_it_waited_for() {
+    let rig = Rig::start().await;
+    let held = rig.b_enters().await;
+    let client = rig.a.with_fixed_lease(secs(1));
+    let group =
+        Waiting::start(&rig.b, NAME, async move { client.lock_many(["cart", NAME]).await }).await;
+    let behind = rig.wait(&rig.b).await;
+    eventually_async("a member expires", async || {
+        !rig.server.cmd::<bool>(&["EXISTS", "lock:cart"])
+    })
+    .await;
+    held.unlock().await.unwrap();
+    let group = group.granted().await;
+    assert!(group.fence(NAME) < Some(behind.granted().await.fence()));
+}
+
+#[tokio::test]
+async fn a_groups_cap_counts_from_when_it_is_complete() {
+    let rig = Rig::start().await;
+    let held = rig.b_enters().await;
+    let client = rig.a.with_max_hold(secs(10));
+    let group =
+        Waiting::start(&rig.b, NAME, async move { client.lock_many(["cart", NAME]).await }).await;
+    let waiting_since = Instant::now();
+    eventually_async("time passes", async || waiting_since.elapsed() > ms(500)).await;
+    held.unlock().await.unwrap();
+    let _group = group.granted().await;
+    let left = rig.b.inspect("cart").await.unwrap().holders[0].lease_left.unwrap();
+    assert!(Instant::now() + left > waiting_since + ms(10_400));
 }

@@ -2,10 +2,12 @@
 
 #![allow(dead_code, unused_imports, reason = "each suite uses a part")]
 
+mod cut;
 mod exclusive;
 
 use std::time::Duration;
 
+pub use cut::Cut;
 pub use exclusive::{Exclusive, Primitive};
 use redlatch::{Client, ErrorKind, Result};
 use testkit::{eventually_async, soon};
