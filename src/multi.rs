@@ -144,6 +144,9 @@ impl Attempt<'_> {
                 }
             } else if self.limit().is_zero() {
                 return Ok(None);
+            } else {
+                // Short leases that began apart could take turns at running out for ever.
+                members.fill_with(|| None);
             }
         }
     }

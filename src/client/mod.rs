@@ -89,6 +89,9 @@ impl Client {
     /// same order, so calls that overlap cannot deadlock. If all are free on one server, it takes
     /// one round trip. If one is lost while another is awaited, it is taken again.
     ///
+    /// A fixed lease or a maximum hold also ends a hold on one lock while another is awaited. Make it
+    /// longer than those waits, or steady contention can keep the call from ever having them all.
+    ///
     /// ```
     /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
     /// # let client = redlatch::Client::in_process();

@@ -11,7 +11,7 @@ use testkit::{Direction, eventually_async};
 use tokio::task::yield_now;
 
 use crate::rig::{Rig, for_all, runtime};
-use crate::support::{LONG, is_permanent, ms};
+use crate::support::{LONG, Waiting, is_permanent, ms};
 
 #[tokio::test]
 async fn free_locks_are_taken_in_one_round_trip() {
@@ -24,6 +24,19 @@ async fn free_locks_are_taken_in_one_round_trip() {
         assert_eq!(rig.proxy.traffic().round_trips, 1, "{count} locks");
         guard.unlock().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_lease_too_short_for_two_round_trips_still_gives_a_guard_after_a_wait() {
+    let rig = Rig::warm().await;
+    let busy = rig.b.mutex("x").lock().await.unwrap();
+    rig.proxy.delay(Direction::Replies, ms(400));
+    let client = rig.a.with_fixed_lease(ms(750));
+    let waiter = Waiting::start(&rig.b, "x", async move { client.lock_many(["x", "y"]).await });
+    let waiter = waiter.await;
+    busy.unlock().await.unwrap();
+    let guard = waiter.granted().await;
+    assert!(guard.fence("x").is_some() && guard.fence("y").is_some());
 }
 
 #[test]
