@@ -1,6 +1,8 @@
 //! Signals to the tool.
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use nix::sys::signal::killpg;
+use nix::unistd::Pid;
 use testkit::{Server, eventually};
 
 use crate::tool::{HOLD, PROGRAM, Tool, finish, is_alive, is_locked, signal, spawn_piped, status};
@@ -41,6 +43,38 @@ fn the_lock_is_kept_for_a_program_that_outlives_its_signalled_shell() {
         holder.send_line("");
         assert_eq!(status(&holder), expected);
         assert!(!is_locked(&server, "job"));
+    }
+}
+
+#[test]
+fn the_lock_is_kept_when_a_service_manager_signals_the_group_and_the_tool() {
+    let server = Server::start();
+    let tool = Tool::on(&server);
+    let wrapper = r#"trap 'exit 3' TERM; exec 3<&0; sh -c "$0" <&3 & wait"#;
+    let work = "trap 'trap \"\" TERM; read line; exit' TERM; echo leader $PPID; \
+                while :; do sleep 0.05; done 2>/dev/null";
+    let holder = tool.spawn("run job -- sh -c", &[wrapper, work]);
+    let leader = holder.expect_line("leader");
+
+    // The tool learns of the leader's exit and of its own signal together.
+    holder.freeze();
+    killpg(Pid::from_raw(leader.parse().unwrap()), SIGTERM).unwrap();
+    eventually("the leader exits", || !is_alive(&leader));
+    signal(&holder, SIGTERM);
+    holder.thaw();
+
+    tool.run("run -w 1 job -- true").expect(1);
+    holder.send_line("");
+    assert_eq!(status(&holder), 3);
+}
+
+#[test]
+fn a_long_wait_for_the_group_is_mentioned_once_whatever_the_lease() {
+    let server = Server::start();
+    for lease in ["2s", "4s"] {
+        let words = format!("run --lease {lease} job -- sh -c");
+        let finished = Tool::on(&server).run_with(&words, &["sleep 6 & kill $$"]).expect(143);
+        assert_eq!(finished.stderr.matches("keeping the lock").count(), 1, "{lease}");
     }
 }
 

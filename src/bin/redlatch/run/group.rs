@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, mem, thread};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -25,11 +25,19 @@ const POLL: Duration = Duration::from_millis(20);
 /// The statuses that stand for a fatal signal.
 const SIGNALLED: RangeInclusive<u8> = 129..=192;
 
+/// A service manager signals the group and the tool in either order, so the leader can exit first.
+const SIGNAL_LAG: Duration = Duration::from_millis(250);
+
+/// How long a wait for the rest of the group goes unmentioned.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
+
 pub struct Group {
     id: Pid,
     leader: Child,
     status: Option<u8>,
+    exited_at: Option<Instant>,
     told_to_end: bool,
+    mentioned_wait: bool,
     changes: unix::Signal,
     terminal: Option<Terminal>,
     wants_terminal: bool,
@@ -55,7 +63,9 @@ impl Group {
             id,
             leader,
             status: None,
+            exited_at: None,
             told_to_end: false,
+            mentioned_wait: false,
             changes,
             terminal: Terminal::controlling(),
             wants_terminal: Terminal::is_interactive(),
@@ -73,10 +83,16 @@ impl Group {
     /// Waits until the command's work is over, and gives its exit status. Cancel safe.
     pub async fn end(&mut self) -> u8 {
         let status = self.leader_exit().await;
+        let exited_at = *self.exited_at.get_or_insert_with(Instant::now);
+        if !self.told_to_end && !SIGNALLED.contains(&status) {
+            let _ = timeout_at((exited_at + SIGNAL_LAG).into(), members::gone(self.id)).await;
+            return status;
+        }
         // A signal ends a shell at once, while the program that it started may still be at work.
-        let cut_short = self.told_to_end || SIGNALLED.contains(&status);
-        if cut_short && timeout(Duration::from_secs(2), self.emptied()).await.is_err() {
-            say_aside(format!("keeping the lock until process group {} has ended", self.id));
+        if timeout_at((exited_at + QUIET_WAIT).into(), self.emptied()).await.is_err() {
+            if !mem::replace(&mut self.mentioned_wait, true) {
+                say_aside(format!("keeping the lock until process group {} has ended", self.id));
+            }
             self.emptied().await;
         }
         status

@@ -33,11 +33,11 @@ pub async fn until_done(
                 let kill_at = kill_at.min(Instant::now() + grace.min(GRACE_AFTER_REMOVAL));
                 break (kill_at, "it expired or was removed, so the command was stopped");
             }
+            signal = signals.next() => group.forward(signal),
             status = group.end() => return Ok(status),
             () = sleep_until(term_at.into()) => if hold.valid_until() <= deadline {
                 break (kill_at, "it could not be renewed in time, so the command was stopped");
             },
-            signal = signals.next() => group.forward(signal),
         }
     };
     group.stop(kill_at).await;
