@@ -20,20 +20,27 @@ pub enum ServerFault {
     ServerClockBack,
     SentinelFailover,
     SentinelPrimaryKilled,
+    SentinelPrimaryFrozen,
     ClusterFailover,
     ClusterPrimaryKilled,
+    ClusterPrimaryFrozen,
     SlotMigration,
     MinorityLost,
 }
 
 use ServerFault::*;
 
+/// Half of the silence after which the test sentinels and clusters replace a primary.
+const UNNOTICED_FREEZE: Duration = Duration::from_secs(1);
+
 impl ServerFault {
     pub fn all_for(kind: Kind) -> Vec<Self> {
         let special: &[Self] = match kind {
             Kind::Single => &[RestartedEmpty, ServerClockBack],
-            Kind::Sentinel => &[SentinelFailover, SentinelPrimaryKilled],
-            Kind::Cluster => &[ClusterFailover, ClusterPrimaryKilled, SlotMigration],
+            Kind::Sentinel => &[SentinelFailover, SentinelPrimaryKilled, SentinelPrimaryFrozen],
+            Kind::Cluster => {
+                &[ClusterFailover, ClusterPrimaryKilled, ClusterPrimaryFrozen, SlotMigration]
+            }
             Kind::Quorum => &[RestartedEmpty, ServerClockBack, MinorityLost],
         };
         [&[ServerFrozen, ScriptsFlushed, OutOfMemory], special].concat()
@@ -50,8 +57,10 @@ impl ServerFault {
         let on_all = |words: &[&str]| primaries.iter().for_each(|server| server.run(words));
         match (self, topology) {
             (ServerFrozen, _) => {
+                // A freeze that leads to a failover is a fault of its own, with a gap.
+                let fails_over = matches!(topology, Topology::Sentinel(_) | Topology::Cluster(_));
                 primaries[0].freeze();
-                sleep(length);
+                sleep(if fails_over { length.min(UNNOTICED_FREEZE) } else { length });
                 primaries[0].thaw();
             }
             (ScriptsFlushed, _) => {
@@ -78,8 +87,11 @@ impl ServerFault {
                 sleep(length.max(*LEASE));
                 minority.iter().for_each(|server| server.restart());
             }
-            (SentinelFailover | SentinelPrimaryKilled, Topology::Sentinel(group)) => {
-                return Some(replace_primary(group, self == SentinelPrimaryKilled, length));
+            (
+                SentinelFailover | SentinelPrimaryKilled | SentinelPrimaryFrozen,
+                Topology::Sentinel(group),
+            ) => {
+                return Some(replace_primary(group, self, length));
             }
             (ClusterFailover, Topology::Cluster(cluster)) => {
                 // The replica catches up before it takes over, so no key is lost.
@@ -90,6 +102,9 @@ impl ServerFault {
             }
             (ClusterPrimaryKilled, Topology::Cluster(cluster)) => {
                 return Some(kill_node(cluster, &key));
+            }
+            (ClusterPrimaryFrozen, Topology::Cluster(cluster)) => {
+                return Some(freeze_node(cluster, &key));
             }
             (SlotMigration, Topology::Cluster(cluster)) => {
                 let migration = cluster.begin_migration(&key);
@@ -122,11 +137,15 @@ fn set_clock_back(server: &Server, length: Duration, rng: &mut Rng) -> Gap {
 }
 
 /// The old primary takes writes for `length` more, or comes back empty and takes them for a moment.
-fn replace_primary(group: &Sentinels, kill: bool, length: Duration) -> Gap {
+fn replace_primary(group: &Sentinels, fault: ServerFault, length: Duration) -> Gap {
     let old = group.primary();
     let gap = gap(true, || {
-        let new = if kill { group.kill_primary() } else { group.failover() };
-        if kill {
+        let new = match fault {
+            SentinelPrimaryKilled => group.kill_primary(),
+            SentinelPrimaryFrozen => group.stall_primary(),
+            _ => group.failover(),
+        };
+        if fault == SentinelPrimaryKilled {
             old.restart()
         } else {
             sleep(length)
@@ -143,6 +162,21 @@ fn kill_node(cluster: &Cluster, key: &str) -> Gap {
     let gap = gap(false, || _ = cluster.kill_primary(key));
     old.restart();
     eventually("the old primary steps down", || !old.is_primary());
+    old.await_sync();
+    cluster.await_agreement();
+    gap
+}
+
+/// The old primary wakes to a backlog of requests, and serves them until it hears of its successor.
+fn freeze_node(cluster: &Cluster, key: &str) -> Gap {
+    let old = cluster.owner(key);
+    let new = cluster.replica_of(old);
+    let gap = gap(true, || {
+        old.freeze();
+        eventually("the replica takes over", || new.is_primary());
+        old.thaw();
+        eventually("the old primary steps down", || !old.is_primary());
+    });
     old.await_sync();
     cluster.await_agreement();
     gap

@@ -113,6 +113,15 @@ impl Sentinels {
         self.promote_by(|| self.primary().kill())
     }
 
+    /// Freezes the primary until every sentinel names the replica, and returns that.
+    /// The old primary then takes writes for some seconds more.
+    pub fn stall_primary(&self) -> &Server {
+        let old = self.primary();
+        let new = self.promote_by(|| old.freeze());
+        old.thaw();
+        new
+    }
+
     fn promote_by(&self, cause: impl FnOnce()) -> &Server {
         let replica = self.replica();
         cause();
