@@ -87,3 +87,20 @@ fn a_full_standard_error_does_not_keep_the_command_alive() {
     server.run(&["DEL", "lock:job"]);
     eventually("the command is stopped", || !is_alive(&pid));
 }
+
+#[test]
+fn a_loss_after_a_normal_end_spares_the_background() {
+    let server = Server::start();
+    let script = "exec 3<&0; echo leader $$; read line; (read line <&3; echo spared) &";
+    let holder = Tool::on(&server).script("--lease 2s job", script);
+    let leader = holder.expect_line("leader");
+    holder.freeze();
+    holder.send_line("");
+    eventually("the command ends and the lease runs out", || {
+        !is_alive(&leader) && !is_locked(&server, "job")
+    });
+    holder.thaw();
+    assert_eq!(status(&holder), 75);
+    holder.send_line("");
+    holder.expect_line("spared");
+}

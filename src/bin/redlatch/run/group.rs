@@ -84,7 +84,7 @@ impl Group {
     pub async fn end(&mut self) -> u8 {
         let status = self.leader_exit().await;
         let exited_at = *self.exited_at.get_or_insert_with(Instant::now);
-        if !self.told_to_end && !SIGNALLED.contains(&status) {
+        if self.normal_exit().is_some() {
             let _ = timeout_at((exited_at + SIGNAL_LAG).into(), members::gone(self.id)).await;
             return status;
         }
@@ -98,11 +98,15 @@ impl Group {
         status
     }
 
+    /// The leader's status, if it has exited and no signal cut the command short.
+    pub fn normal_exit(&mut self) -> Option<u8> {
+        self.exit_status().filter(|status| !self.told_to_end && !SIGNALLED.contains(status))
+    }
+
     /// Waits for the leader's exit status, and does its job control meanwhile.
     async fn leader_exit(&mut self) -> u8 {
         loop {
-            self.status = self.status.or_else(|| self.poll_leader());
-            if let Some(status) = self.status {
+            if let Some(status) = self.exit_status() {
                 return status;
             }
             if self.wants_terminal && self.terminal.as_mut().is_some_and(|tty| tty.lend(self.id)) {
@@ -131,6 +135,11 @@ impl Group {
         self.leader_exit().await;
         members::gone(self.id).await;
         self.terminal.iter().for_each(Terminal::restore_modes);
+    }
+
+    fn exit_status(&mut self) -> Option<u8> {
+        self.status = self.status.or_else(|| self.poll_leader());
+        self.status
     }
 
     fn poll_leader(&mut self) -> Option<u8> {

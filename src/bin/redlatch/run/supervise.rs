@@ -40,6 +40,10 @@ pub async fn until_done(
             },
         }
     };
+    // There is nothing left to stop, and the release tells whether the lock lasted.
+    if let Some(status) = group.normal_exit() {
+        return Ok(status);
+    }
     group.stop(kill_at).await;
     Err(cause)
 }
