@@ -90,7 +90,8 @@ impl Client {
     /// one round trip. If one is lost while another is awaited, it is taken again.
     ///
     /// A fixed lease or a maximum hold also ends a hold on one lock while another is awaited. Make it
-    /// longer than those waits, or steady contention can keep the call from ever having them all.
+    /// longer than those waits plus three round trips, or steady contention can keep the call from ever
+    /// having them all.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
