@@ -129,9 +129,12 @@ fn gap(two_primaries: bool, cause: impl FnOnce()) -> Gap {
 fn set_clock_back(server: &Server, length: Duration, rng: &mut Rng) -> Gap {
     let seconds = [2, 60, 3600][rng.usize(..3)];
     sandbox::set_clock(server.pid(), -seconds);
-    let (its_time, _): (u64, u64) = server.cmd(&["TIME"]);
-    let lag = SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_secs(its_time));
-    assert!(lag.is_ok_and(|lag| lag.as_secs() >= seconds as u64), "the clock did not move");
+    // Valkey reads the wall clock at most once a millisecond.
+    eventually("the server's clock moves", || {
+        let (its_time, _): (u64, u64) = server.cmd(&["TIME"]);
+        let lag = SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_secs(its_time));
+        lag.is_ok_and(|lag| lag.as_secs() >= seconds as u64)
+    });
     sleep(length);
     gap(false, || sandbox::set_clock(server.pid(), 0))
 }
