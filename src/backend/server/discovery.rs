@@ -65,7 +65,7 @@ async fn follow_url(endpoint: Endpoint, is_voter: bool, routes: &Routes) {
 
 /// Returns whether the server is part of a cluster.
 async fn identify(node: &Node, is_voter: bool, routes: &Routes) -> Result<bool> {
-    let facts = node.probe(&routes.shared).await?;
+    let facts = node.probe().await?;
     if facts.mode == "sentinel" {
         return Err(Error::invalid("this is a sentinel: use `connect_sentinel`").at(&node.address));
     }
@@ -95,8 +95,7 @@ async fn follow_cluster(seeds: Vec<Endpoint>, routes: &Routes) {
         match first_map([members.clone(), seeds.clone()].concat(), routes).await {
             Ok((map, found)) => {
                 for (_, node) in map.iter().filter(|(_, node)| !probed.contains(&node.address)) {
-                    let (node, shared) = (node.clone(), routes.shared.clone());
-                    tokio::spawn(async move { node.probe(&shared).await });
+                    node.clone().probe_in_background();
                 }
                 probed = map.iter().map(|(_, node)| node.address.clone()).collect();
                 members = found;

@@ -213,7 +213,7 @@ impl Server {
     }
 
     async fn examine(&self, node: &Node) -> Result<(report::Facts, bool)> {
-        let facts = node.probe(self.shared()).await?;
+        let facts = node.probe().await?;
         let is_cluster = self.routes.is_cluster();
         let slot = self.routes.slot_on(node).filter(|_| is_cluster).unwrap_or(0);
         let channel = self.shared().names.channel(slot, &self.shared().client_id);

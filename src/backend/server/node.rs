@@ -20,7 +20,7 @@ const WAIT_LINKS: usize = 4;
 pub(super) struct Node {
     pub address: String,
     pub endpoint: Endpoint,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     keeper_link: Mutex<Option<Arc<Link>>>,
     shard_channel_link: Mutex<Option<Arc<Link>>>,
     direct_link: Mutex<Option<(runtime::Id, Arc<Link>)>>,

@@ -1,10 +1,10 @@
 //! What a server says of itself.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use redis::{InfoDict, Value};
 
-use super::Shared;
 use super::node::Node;
 use crate::backend::Lane;
 use crate::error::{Error, Result};
@@ -61,26 +61,20 @@ impl Facts {
 
 impl Node {
     /// Asks the server about itself, and warns, once for the client, if it can evict locks.
-    pub(super) async fn probe(&self, shared: &Shared) -> Result<Facts> {
+    pub(super) async fn probe(&self) -> Result<Facts> {
         let link = self.link(Lane::Keeper, None);
         let (hello, info) = (redis::cmd("HELLO"), redis::cmd("INFO"));
         let (hello, info) = tokio::join!(link.send(&hello), link.send(&info));
         let hello = hello.map_err(|fault| fault.at(&self.address))?;
-        let mode = hello
-            .as_map_iter()
-            .into_iter()
-            .flatten()
-            .find(|(name, _)| text(name) == "mode")
-            .map(|(_, mode)| text(mode));
         // An ACL may deny INFO, and locks work without it.
         let info = InfoDict::new(&info.as_ref().map(text).unwrap_or_default());
         let facts = Facts {
-            mode: mode.unwrap_or_default(),
+            mode: field(&hello, "mode").unwrap_or_default(),
             run_id: info.get("run_id"),
             eviction_policy: info.get("maxmemory_policy"),
             replicas: info.get("connected_slaves"),
         };
-        if facts.may_evict() && !shared.warned_of_eviction.swap(true, Relaxed) {
+        if facts.may_evict() && !self.shared.warned_of_eviction.swap(true, Relaxed) {
             telemetry::may_evict(
                 &self.address,
                 facts.eviction_policy.as_deref().unwrap_or_default(),
@@ -88,8 +82,18 @@ impl Node {
         }
         Ok(facts)
     }
+
+    /// For the warning alone.
+    pub(super) fn probe_in_background(self: Arc<Self>) {
+        tokio::spawn(async move { self.probe().await });
+    }
 }
 
 pub(super) fn text(value: &Value) -> String {
     redis::from_redis_value_ref(value).unwrap_or_default()
+}
+
+/// One value of a reply that is a map.
+pub(super) fn field(map: &Value, name: &str) -> Option<String> {
+    map.as_map_iter()?.find(|(key, _)| text(key) == name).map(|(_, value)| text(value))
 }

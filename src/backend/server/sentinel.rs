@@ -15,7 +15,7 @@ use super::discovery::SEARCH_PAUSE;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
 use super::link::connect;
-use super::report::text;
+use super::report::field;
 use super::routes::{ALL_SLOTS, Routes};
 use crate::error::{Error, Result};
 
@@ -132,16 +132,8 @@ impl Follower<'_> {
             .and_then(|it| Ok(redis::from_redis_value(it)?))
             .map_err(failed)?;
         let (host, port) = address.ok_or_else(unknown)?;
-        let epoch = details
-            .as_map_iter()
-            .into_iter()
-            .flatten()
-            .find(|(field, _)| text(field) == "config-epoch");
-        Ok(View {
-            epoch: epoch.and_then(|(_, epoch)| text(epoch).parse().ok()).unwrap_or(0),
-            host,
-            port,
-        })
+        let epoch = field(&details, "config-epoch").and_then(|epoch| epoch.parse().ok());
+        Ok(View { epoch: epoch.unwrap_or(0), host, port })
     }
 
     fn consider(&self, index: usize, view: Result<View>) {
@@ -170,11 +162,8 @@ impl Follower<'_> {
             return;
         }
         *followed = Some(newest.clone());
-        let (node, shared) = (
-            self.routes.node_at(self.primary.at(&newest.host, newest.port)),
-            self.routes.shared.clone(),
-        );
+        let node = self.routes.node_at(self.primary.at(&newest.host, newest.port));
         self.routes.publish(vec![(ALL_SLOTS, node.clone())]);
-        tokio::spawn(async move { node.probe(&shared).await });
+        node.probe_in_background();
     }
 }
