@@ -11,7 +11,7 @@ use crate::keys::Key;
 use crate::lease::{Permit, padded};
 use crate::limits::check_lease;
 use crate::queue::{Context, Queue, ReplyTo};
-use crate::request::Mode;
+use crate::request::{Mode, Reply};
 use crate::session::{Pending, Session};
 use crate::telemetry;
 
@@ -59,6 +59,15 @@ impl Entry {
     ) -> Result<(T, Pending)> {
         self.session.call(&self.key, |queue, caller, cx| start(queue, &self.permit, caller, cx))
     }
+
+    /// The same, and waits for the reply. Gives `Lost` if the hold is gone.
+    pub(crate) async fn ask(
+        &self,
+        start: impl FnOnce(&mut Queue, &Permit, ReplyTo, &mut Context) -> Result<()>,
+    ) -> Result<Reply> {
+        let ((), pending) = self.call(start)?;
+        pending.still_held().await
+    }
 }
 
 impl Drop for Entry {
@@ -95,17 +104,17 @@ impl Held {
 
     /// Has the server confirm the hold, and make it last at least `lease`.
     pub(crate) async fn confirm(&self, lease: Duration) -> Result<()> {
-        let ((), pending) =
-            self.entry.call(|queue, permit, caller, cx| queue.extend(permit, lease, caller, cx))?;
-        pending.still_held().await.map(drop)
+        let asked =
+            self.entry.ask(|queue, permit, caller, cx| queue.extend(permit, lease, caller, cx));
+        asked.await.map(drop)
     }
 
     pub(crate) async fn unlock(self) -> Result<()> {
-        let ((), pending) = self.entry.call(|queue, permit, caller, cx| {
+        let asked = self.entry.ask(|queue, permit, caller, cx| {
             queue.leave(permit, Some(caller), cx);
             Ok(())
-        })?;
-        pending.still_held().await.map(drop)
+        });
+        asked.await.map(drop)
     }
 }
 

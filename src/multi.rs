@@ -103,7 +103,6 @@ impl Plan {
 
     pub(crate) async fn try_lock_for(self, wait: Duration) -> Result<Option<MultiGuard>> {
         let (by_name, keys) = self.keys?;
-        self.scope.want(Mode::Write)?;
         let mut attempt =
             Attempt { scope: &self.scope, start: self.scope.session.now(), wait, was_busy: None };
         match attempt.take_all(&keys).await {

@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::error::{ErrorKind, Result};
 use crate::guard::{Entry, Held};
 use crate::keys::Key;
-use crate::lease::Terms;
+use crate::lease::{Permit, Terms};
 use crate::limits::{self, check_count};
 use crate::owner::Owner;
-use crate::queue::{Patience, Want};
+use crate::queue::{Context, Patience, Queue, Want};
 use crate::request::Mode;
 use crate::session::Session;
 
@@ -30,6 +31,20 @@ impl Scope {
         Ok(Want { mode, terms: self.terms, owner: self.owner.clone() })
     }
 
+    /// Has the lock's queue start an acquisition. Returns its entry, and the time.
+    pub(crate) fn begin(
+        &self,
+        key: &Key,
+        mode: Mode,
+        start: impl FnOnce(&mut Queue, Want, &mut Context) -> Arc<Permit>,
+    ) -> Result<(Entry, Instant)> {
+        let begun = self.want(mode).and_then(|want| {
+            self.session.engine.begin(key, |queue, cx| (start(queue, want, cx), cx.now))
+        });
+        let (permit, since) = begun.map_err(|error| error.about(key))?;
+        Ok((Entry::new(&self.session, key, permit), since))
+    }
+
     /// Gives `None` if the lock stays busy for longer than `patience`.
     pub(crate) async fn acquire(
         &self,
@@ -41,14 +56,9 @@ impl Scope {
         tokio::task::coop::consume_budget().await;
         let key = key.as_ref().map_err(Clone::clone)?;
         loop {
-            let start = |want| {
-                self.session
-                    .engine
-                    .begin(key, |queue, cx| (queue.enter(want, patience, cx), cx.now))
-            };
-            let (permit, since) =
-                self.want(mode).and_then(start).map_err(|error| error.about(key))?;
-            match Entry::new(&self.session, key, permit).held(mode, since).await {
+            let (entry, since) =
+                self.begin(key, mode, |queue, want, cx| queue.enter(want, patience, cx))?;
+            match entry.held(mode, since).await {
                 Err(error) if error.kind() == ErrorKind::Lost => {
                     patience = patience.less(self.session.now() - since)
                 }

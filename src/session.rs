@@ -126,11 +126,7 @@ impl Session {
     }
 
     fn keeper_runtime(&self) -> Option<KeeperRuntime> {
-        self.keeper
-            .lock()
-            .as_ref()
-            .filter(|_| !self.rules.in_process)
-            .map(|keeper| keeper.runtime().clone())
+        self.keeper.lock().as_ref().map(|keeper| keeper.runtime().clone())
     }
 
     fn stop(&self) {

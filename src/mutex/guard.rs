@@ -71,11 +71,11 @@ impl MutexGuard {
         let entry = &self.0.entry;
         check_lease("a time to hold", hold_for.max(MIN_LEASE))
             .map_err(|error| error.about(&entry.key))?;
-        let ((), pending) = entry.call(|queue, permit, caller, cx| {
+        let asked = entry.ask(|queue, permit, caller, cx| {
             queue.leave_after(permit, hold_for, caller, cx);
             Ok(())
-        })?;
-        pending.still_held().await.map(drop)
+        });
+        asked.await.map(drop)
     }
 
     /// Turns the guard into a [`Ticket`], with which any client can

@@ -9,7 +9,6 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::MutexGuard;
 use crate::error::{Error, Result};
-use crate::guard::Entry;
 use crate::queue::server_fence;
 use crate::request::{Grant, Mode};
 use crate::scope::Scope;
@@ -43,21 +42,17 @@ pub struct Ticket {
 
 impl Ticket {
     pub(crate) async fn resume(&self, scope: &Scope) -> Result<MutexGuard> {
-        let session = &scope.session;
-        let key = session
+        let key = scope
+            .session
             .names
             .recognise(&self.key)
             .ok_or_else(|| Error::invalid("the ticket is for a client with another prefix"))?;
         let grant =
             Grant { claim: self.claim.clone(), fence: server_fence(self.fence), mode: Mode::Write };
-        let start = |want| {
-            session
-                .engine
-                .begin(&key, |queue, cx| (queue.resume(grant, self.fence, want, cx), cx.now))
-        };
-        let (permit, since) =
-            scope.want(Mode::Write).and_then(start).map_err(|error| error.about(&key))?;
-        let held = Entry::new(session, &key, permit).held(Mode::Write, since).await?;
+        let (entry, since) = scope.begin(&key, Mode::Write, |queue, want, cx| {
+            queue.resume(grant, self.fence, want, cx)
+        })?;
+        let held = entry.held(Mode::Write, since).await?;
         held.map(MutexGuard).ok_or_else(|| Error::lost().about(&key))
     }
 

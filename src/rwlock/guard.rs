@@ -45,9 +45,8 @@ impl RwLockReadGuard {
     ///
     /// The lock is released.
     pub async fn try_upgrade(self) -> Result<Result<RwLockWriteGuard, Self>> {
-        let ((), pending) =
-            self.0.entry.call(|queue, permit, caller, cx| queue.upgrade(permit, caller, cx))?;
-        Ok(match pending.still_held().await? {
+        let asked = self.0.entry.ask(|queue, permit, caller, cx| queue.upgrade(permit, caller, cx));
+        Ok(match asked.await? {
             Reply::Granted(fence) => {
                 Ok(RwLockWriteGuard(Held { entry: self.0.entry, fence: full_fence(fence, 0) }))
             }
@@ -71,9 +70,7 @@ impl RwLockWriteGuard {
     ///
     /// The lock is released.
     pub async fn downgrade(self) -> Result<RwLockReadGuard> {
-        let ((), pending) =
-            self.0.entry.call(|queue, permit, caller, cx| queue.downgrade(permit, caller, cx))?;
-        pending.still_held().await?;
+        self.0.entry.ask(|queue, permit, caller, cx| queue.downgrade(permit, caller, cx)).await?;
         Ok(RwLockReadGuard(self.0))
     }
 }
