@@ -1,7 +1,7 @@
 //! The servers of a run.
 
 use serde::{Deserialize, Serialize};
-use testkit::{Cluster, Quorum, Sentinels, Server};
+use testkit::{Cluster, Quorum, Sentinels, Server, is_permanent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -63,9 +63,8 @@ impl Topology {
 
     /// The keys and channels that should not outlive the work: all but counters and array records.
     pub fn leftovers(&self) -> Vec<String> {
-        let permanent = |key: &String| key.ends_with("}fence") || key.contains("~redlatch:array:");
         let mut names: Vec<_> = self.primaries().into_iter().flat_map(Server::keys).collect();
-        names.retain(|key| !permanent(key));
+        names.retain(|key| !is_permanent(key));
         for server in self.data_servers() {
             for listing in ["CHANNELS", "SHARDCHANNELS"] {
                 // Redis 6.2 has no shard channels.

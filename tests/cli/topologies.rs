@@ -1,6 +1,6 @@
 //! Every command on every topology.
 
-use testkit::{Cluster, Port, Quorum, Sentinels, Server};
+use testkit::{Cluster, Quorum, Sentinels, Server};
 
 use crate::tool::{HOLD, Tool, finish};
 
@@ -61,13 +61,10 @@ fn quorum_from_the_variable() {
 fn tls_with_a_client_certificate() {
     // One self-signed certificate is the authority, the server and the client.
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let (server, port) = (Server::start(), Port::reserve());
-    let path = server.dir().join("identity.pem").display().to_string();
-    std::fs::write(&path, identity.cert.pem() + &identity.signing_key.serialize_pem()).unwrap();
-    for option in ["tls-cert-file", "tls-key-file", "tls-ca-cert-file"] {
-        server.run(&["CONFIG", "SET", option, &path]);
-    }
-    server.run(&["CONFIG", "SET", "tls-port", &port.number().to_string()]);
+    let pem = identity.cert.pem() + &identity.signing_key.serialize_pem();
+    let server = Server::start();
+    let port = server.serve_tls(&pem, &pem, &pem);
+    let path = server.dir().join("tls-cert-file").display().to_string();
 
     let tool = Tool::default().with("REDIS_URL", format!("rediss://127.0.0.1:{}", port.number()));
     exercise(&tool, &format!("--cacert {path} --cert {path} --key {path}"), 1);

@@ -15,17 +15,8 @@ impl TlsServer {
     pub fn start() -> Self {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
-        let (server, port) = (Server::start(), Port::reserve());
-        for (option, pem) in [
-            ("tls-cert-file", &certificate),
-            ("tls-key-file", &key),
-            ("tls-ca-cert-file", &certificate),
-        ] {
-            let path = server.dir().join(option);
-            std::fs::write(&path, pem).unwrap();
-            server.run(&["CONFIG", "SET", option, path.to_str().unwrap()]);
-        }
-        server.run(&["CONFIG", "SET", "tls-port", &port.number().to_string()]);
+        let server = Server::start();
+        let port = server.serve_tls(&certificate, &key, &certificate);
         Self { server, port, certificate, key }
     }
 

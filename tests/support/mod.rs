@@ -10,6 +10,7 @@ use std::time::Duration;
 pub use cut::Cut;
 pub use exclusive::{Exclusive, Primitive};
 use redlatch::{Client, ErrorKind, Result};
+pub use testkit::is_permanent;
 use testkit::{eventually_async, soon};
 use tokio::task::JoinHandle;
 
@@ -75,9 +76,4 @@ impl<G: Send + 'static> Waiting<G> {
         self.0.abort();
         assert!(self.0.await.is_err_and(|error| error.is_cancelled()));
     }
-}
-
-/// Whether `key` may outlast every hold: a fence counter, or the record of an array.
-pub fn is_permanent(key: &str) -> bool {
-    key.contains("~redlatch:array:") || (key.contains("~redlatch:{") && key.ends_with("}fence"))
 }

@@ -36,19 +36,8 @@ fn serve_tls(
     client_certificates: &str,
 ) -> Port {
     let (certificate, key) = authority.issue(name);
-    for (option, pem) in [
-        ("tls-cert-file", certificate),
-        ("tls-key-file", key),
-        ("tls-ca-cert-file", authority.0.pem()),
-    ] {
-        let path = server.dir().join(option);
-        std::fs::write(&path, pem).unwrap();
-        server.run(&["CONFIG", "SET", option, path.to_str().unwrap()]);
-    }
-    let port = Port::reserve();
     server.run(&["CONFIG", "SET", "tls-auth-clients", client_certificates]);
-    server.run(&["CONFIG", "SET", "tls-port", &port.number().to_string()]);
-    port
+    server.serve_tls(&certificate, &key, &authority.0.pem())
 }
 
 fn url(port: &Port) -> String {

@@ -35,3 +35,8 @@ pub use server_builder::ServerBuilder;
 pub use wait::{PATIENCE, eventually, eventually_async, eventually_some, soon};
 
 const HOST: &str = "127.0.0.1";
+
+/// Whether `key` may outlast every hold: a fence counter, or the record of an array.
+pub fn is_permanent(key: &str) -> bool {
+    key.contains("~redlatch:array:") || (key.contains("~redlatch:{") && key.ends_with("}fence"))
+}

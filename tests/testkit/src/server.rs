@@ -130,6 +130,21 @@ impl Server {
         self.process.lock().thaw();
     }
 
+    /// Also listens for TLS, and returns that port. Each PEM text goes to a file in
+    /// [`dir`](Self::dir) that is named as its option, such as `tls-ca-cert-file`.
+    pub fn serve_tls(&self, certificate: &str, key: &str, authority: &str) -> Port {
+        for (option, pem) in
+            [("tls-cert-file", certificate), ("tls-key-file", key), ("tls-ca-cert-file", authority)]
+        {
+            let path = self.dir().join(option);
+            std::fs::write(&path, pem).expect("the directory is writable");
+            self.run(&["CONFIG", "SET", option, &path.to_string_lossy()]);
+        }
+        let port = Port::reserve();
+        self.run(&["CONFIG", "SET", "tls-port", &port.number().to_string()]);
+        port
+    }
+
     /// A new blocking connection as the default user, past any proxy.
     pub fn connection(&self) -> RedisResult<Connection> {
         let mut settings = RedisConnectionInfo::default().set_skip_set_lib_name();
