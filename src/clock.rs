@@ -79,7 +79,6 @@ pub(crate) enum Clock {
     Tokio,
     /// Whatever this thread last put in [`VIRTUAL_NOW`].
     #[cfg(test)]
-    #[allow(dead_code, reason = "the model tests compile this file too")]
     Virtual,
 }
 

@@ -74,6 +74,8 @@ mod sync;
 mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(all(test, checkout))]
+mod tests;
 mod waker;
 
 pub use backend::{Credentials, Health, ServerReport};

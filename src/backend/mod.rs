@@ -4,9 +4,8 @@
 //! lock's state.
 
 mod memory;
-mod quorum;
+pub(crate) mod quorum;
 #[cfg(feature = "testing")]
-#[allow(dead_code, reason = "a part of it serves only the simulation")]
 pub(crate) mod scripted;
 mod server;
 

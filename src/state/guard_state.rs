@@ -104,8 +104,7 @@ impl GuardState {
     }
 
     /// The serial number of its hold's token.
-    #[cfg(test)]
-    #[allow(dead_code, reason = "only the simulation uses it")]
+    #[cfg(all(test, feature = "testing"))]
     pub(crate) fn hold_serial(&self) -> Option<u64> {
         self.place().map(|place| place.hold)
     }

@@ -45,7 +45,6 @@ use holds::{Holds, Ownership};
 use lazy_box::{LazyBox, lazily_boxed};
 pub(crate) use lease::padded;
 #[cfg(test)]
-#[allow(unused_imports, reason = "the model tests compile this file too")]
 pub(crate) use lease::usable;
 pub(crate) use load::Class;
 use pending_op::PendingOp;

@@ -1,4 +1,4 @@
-//! The default turn. Its lengths are tested in virtual time, in `tests/model/table.rs`; this shows
+//! The default turn. Its lengths are tested in virtual time, in `src/tests/model/table.rs`; this shows
 //! that the scripts tell a new holder who else waits.
 
 use futures_util::FutureExt;

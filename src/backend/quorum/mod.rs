@@ -3,7 +3,7 @@
 //! Every server keeps its own queue, and a waiter takes the same place in all of them, so they
 //! agree on who is next without knowing of each other.
 
-mod tally;
+pub(crate) mod tally;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

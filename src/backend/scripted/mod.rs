@@ -12,7 +12,6 @@ use std::mem::take;
 
 use commands::Database;
 use interpreter::Interpreter;
-use redis::Value;
 pub(crate) use store::Store;
 
 pub(crate) use super::server::wire::direct::Codec;
@@ -61,7 +60,12 @@ impl Node {
     }
 
     /// Runs one of the commands that the scripts use, as a foreign client would.
-    pub(crate) fn command(&mut self, words: &[&[u8]], clock_micros: u64) -> Result<Value, String> {
+    #[cfg(test)]
+    pub(crate) fn command(
+        &mut self,
+        words: &[&[u8]],
+        clock_micros: u64,
+    ) -> Result<redis::Value, String> {
         self.database.set_clock(clock_micros);
         self.database.execute(words).map_err(str::to_owned)
     }

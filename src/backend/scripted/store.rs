@@ -37,6 +37,7 @@ impl Store {
     }
 
     /// The value of a key, if it is a string that exists at this time.
+    #[cfg(test)]
     pub(crate) fn string(&self, key: &[u8], clock_micros: u64) -> Option<&[u8]> {
         match &self.entries.get(key).filter(|entry| entry.is_live(clock_micros))?.data {
             Data::String(value) => Some(value),
@@ -45,6 +46,7 @@ impl Store {
     }
 
     /// The last millisecond in which a key exists, if it has an expiry.
+    #[cfg(test)]
     pub(crate) fn expiry(&self, key: &[u8]) -> Option<i64> {
         self.entries.get(key)?.expiry
     }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
+use super::lock::Lock;
 use crate::backend::{Access, Backend, Endpoint, EventSink, RunOn, Server, Shared, Topology};
 use crate::background::BackgroundRuntime;
 use crate::clock::Instant;
-use crate::lock::Lock;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{News, Notice, Reply, Snapshot};
 use crate::protocol::request::{Grant, Mode, Op, Request, Transfer, Wait};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use crate::plan::Kind;
-use crate::totals::Totals;
+use super::plan::Kind;
+use super::totals::Totals;
 
 #[derive(Default)]
 pub struct Report {
@@ -24,12 +24,11 @@ impl Report {
         of_kind.1 += time;
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) {
         let line = |seed| format!("seed {seed} failed; `scripts/simulate {seed}` replays it");
-        match self.failed_seeds.is_empty() {
-            true => self.totals.check_coverage(),
-            false => Err(self.failed_seeds.iter().map(line).collect::<Vec<_>>().join("\n")),
-        }
+        let failures: Vec<_> = self.failed_seeds.iter().map(line).collect();
+        assert!(failures.is_empty(), "{}", failures.join("\n"));
+        self.totals.check_coverage();
     }
 
     /// One line, for a run that goes on.

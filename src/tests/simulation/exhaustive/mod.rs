@@ -9,28 +9,49 @@ use std::time::Duration;
 use ahash::AHashSet;
 use machines::{Id, Input, Machines, Packet, Status};
 
-use crate::plan::{Micros, SECOND};
 use crate::protocol::request::Mode;
 use crate::protocol::token::Permits;
 use crate::state::{HoldSpec, LeaseOptions};
+use crate::tests::simulation::plan::{Micros, SECOND};
 
 const LEASE: Duration = Duration::from_secs(3);
 const LIMIT: u32 = 2;
 
 const LAPSE: Micros = 4 * SECOND;
 
-pub struct Case {
-    pub name: &'static str,
-    /// For each client, a letter for each of its tasks: a `w`riter, a `r`eader, a writer that
-    /// `l`ingers, or the weight of a permit.
-    clients: &'static [&'static str],
-    /// Those that CI has time for.
-    pub quick: &'static [Disturbance],
+/// Makes a test of each case under each of its disturbances. A case has a word for each client, with
+/// a letter for each of its tasks: a `w`riter, a `r`eader, a writer that `l`ingers, or the weight of
+/// a permit.
+macro_rules! cases {
+    ($($name:ident $clients:literal: $($test:ident)*;)*) => {$(
+        mod $name {$(
+            #[test]
+            fn $test() {
+                super::explore($clients, cases!(@$test));
+            }
+        )*}
+    )*};
+    (@undisturbed) => { super::Disturbance::None };
+    (@cancel) => { super::Disturbance::Cancel };
+    (@loss) => { super::Disturbance::Loss };
+    (@repeat) => { super::Disturbance::Repeat };
+    (@delay) => { super::Disturbance::Delay };
+    (@lapse) => { super::Disturbance::Lapse };
+}
+
+cases! {
+    two_writers "w w": undisturbed cancel loss repeat delay lapse;
+    a_recall "l w": undisturbed cancel loss repeat;
+    a_reader "r w": undisturbed cancel loss repeat;
+    permits "1 2": undisturbed cancel loss repeat;
+    a_turn "ww w": undisturbed;
+    three_writers "w w w": undisturbed;
+    two_readers "r r w": undisturbed;
 }
 
 /// What may happen once in a search, at any point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Disturbance {
+enum Disturbance {
     None,
     /// A task cancels its wait.
     Cancel,
@@ -41,24 +62,6 @@ pub enum Disturbance {
     /// Everything stands still for longer than the lease, and than a place in the queue lasts.
     Lapse,
 }
-
-impl Disturbance {
-    pub const ALL: &[Self] =
-        &[Self::None, Self::Cancel, Self::Loss, Self::Repeat, Self::Delay, Self::Lapse];
-}
-
-const QUICK: &[Disturbance] =
-    &[Disturbance::None, Disturbance::Cancel, Disturbance::Loss, Disturbance::Repeat];
-
-pub const CASES: &[Case] = &[
-    Case { name: "two_writers", clients: &["w", "w"], quick: Disturbance::ALL },
-    Case { name: "a_turn", clients: &["ww", "w"], quick: &[Disturbance::None] },
-    Case { name: "a_recall", clients: &["l", "w"], quick: QUICK },
-    Case { name: "a_reader", clients: &["r", "w"], quick: QUICK },
-    Case { name: "permits", clients: &["1", "2"], quick: QUICK },
-    Case { name: "three_writers", clients: &["w", "w", "w"], quick: &[Disturbance::None] },
-    Case { name: "two_readers", clients: &["r", "r", "w"], quick: &[Disturbance::None] },
-];
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct State {
@@ -93,15 +96,15 @@ struct Search {
     disturbance: Disturbance,
 }
 
-/// Returns the number of states, or what is broken and the way there.
-pub fn explore(case: &Case, disturbance: Disturbance) -> Result<usize, String> {
-    let specs: Vec<Vec<_>> = case.clients.iter().map(|it| it.chars().map(spec).collect()).collect();
+/// Prints the number of states, or panics with what is broken and the way there.
+fn explore(clients: &str, disturbance: Disturbance) {
+    let specs: Vec<Vec<_>> = clients.split(' ').map(|it| it.chars().map(spec).collect()).collect();
     let machines = Machines::new(specs.clone());
     let mut search =
         Search { specs, machines, seen: AHashSet::new(), path: Vec::new(), disturbance };
     match search.visit(&State::default()) {
-        Ok(()) => Ok(search.seen.len()),
-        Err(broken) => Err(format!("{broken}, after:\n{}", search.describe_path())),
+        Ok(()) => println!("{} states", search.seen.len()),
+        Err(broken) => panic!("{broken}, after:\n{}", search.describe_path()),
     }
 }
 

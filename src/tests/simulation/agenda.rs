@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::plan::Micros;
+use super::plan::Micros;
 
 pub struct Agenda<T> {
     /// Each event's time, serial number and slot. Events are large, so they stay out of the heap.

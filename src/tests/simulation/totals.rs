@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::plan::{Fault, Feature, Features};
+use super::plan::{Fault, Feature, Features};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -54,17 +54,13 @@ impl Totals {
     }
 
     /// Fails if the runs were too easy to show anything.
-    pub fn check_coverage(&self) -> Result<(), String> {
+    pub fn check_coverage(&self) {
         let with_each_fault = |&feature| Fault::ALL.iter().map(move |&fault| (feature, fault));
         let pairs = Feature::ALL.iter().flat_map(with_each_fault);
         let missed: Vec<_> = pairs.filter(|pair| !self.pairs.contains(pair)).collect();
-        if !missed.is_empty() {
-            return Err(format!("these pairs of feature and fault were not reached: {missed:?}"));
-        }
-        if self.after_wait * 2 < self.server_grants {
-            return Err("fewer than half of the server's grants followed a wait".into());
-        }
-        Ok(())
+        assert!(missed.is_empty(), "these pairs of feature and fault were not reached: {missed:?}");
+        let is_contended = self.after_wait * 2 >= self.server_grants;
+        assert!(is_contended, "fewer than half of the server's grants followed a wait");
     }
 }
 

@@ -4,15 +4,15 @@
 
 use std::rc::Rc;
 
+use super::plan::{Fault, MILLI, Micros, SECOND, up_to};
+use super::process::{RESPONSE_TIMEOUT, lock_of, token_id};
+use super::server::needs_subscription;
+use super::world::{ClientEvent, Event, World, trace};
+use crate::backend::quorum::tally::Votes;
 use crate::error::Error;
-use crate::plan::{Fault, MILLI, Micros, SECOND, up_to};
-use crate::process::{RESPONSE_TIMEOUT, lock_of, token_id};
 use crate::protocol::fence::ANY_FENCE;
 use crate::protocol::reply::{Failure, Notice, Outcome, Reply, took_effect};
 use crate::protocol::request::{Op, Request};
-use crate::server::needs_subscription;
-use crate::tally::Votes;
-use crate::world::{ClientEvent, Event, World, trace};
 
 const TIMEOUT: Micros = RESPONSE_TIMEOUT.as_micros() as Micros;
 const QUORUM_GRACE: Micros = 50 * MILLI;

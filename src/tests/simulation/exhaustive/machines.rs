@@ -11,12 +11,12 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::backend::scripted::Store;
 use crate::error::Error;
-use crate::plan::Micros;
-use crate::process::{Process, fire_timers, key, token_id};
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
-use crate::server::{Server, is_counter};
 use crate::state::{AcquireSpec, GuardState, HoldSpec, WaitPolicy};
+use crate::tests::simulation::plan::Micros;
+use crate::tests::simulation::process::{Process, fire_timers, key, token_id};
+use crate::tests::simulation::server::{Server, is_counter};
 
 /// The number of a packet, or of a state of a client or of the server.
 pub type Id = usize;

@@ -8,10 +8,10 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use tokio::sync::oneshot;
 
+use super::lock::{Lock, excludes};
 use crate::backend::Capabilities;
 use crate::clock::{Clock, Instant, VIRTUAL_NOW};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lock::{Lock, excludes};
 use crate::owner::Owner;
 use crate::protocol::fence::{full_fence, server_fence};
 use crate::protocol::keys::Namespace;

@@ -1,10 +1,10 @@
 //! Strikes the packets, the clients and the servers.
 
+use super::checker::Call;
+use super::plan::{Fault, Features, MILLI, Micros, SECOND, up_to};
+use super::world::{ClientEvent, Event, World, trace};
 use crate::backend::scripted::Store;
-use crate::checker::Call;
 use crate::error::Error;
-use crate::plan::{Fault, Features, MILLI, Micros, SECOND, up_to};
-use crate::world::{ClientEvent, Event, World, trace};
 
 /// Late packets, timeouts and pauses between retries can make a fault felt for this much longer.
 const AFTERMATH: Micros = 9 * SECOND;

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::plan::{MILLI, Micros, SECOND};
+use super::process::{key, names};
 use crate::backend::scripted::{Node, Store};
 use crate::clock::Instant;
-use crate::plan::{MILLI, Micros, SECOND};
-use crate::process::{key, names};
 use crate::protocol::fence::ServerFence;
 use crate::protocol::keys::SHARES;
 use crate::protocol::reply::{Notice, Outcome, Reply, Snapshot};

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
 
+use super::excuses::Excuses;
+use super::plan::{Feature, Features, MILLI, Micros, Plan, SECOND};
+use super::process::{TokenId, lock_of, token_id};
+use super::server::is_counter;
+use super::world::{Event, World, trace};
 use crate::error::{Error, ErrorKind, Result};
-use crate::excuses::Excuses;
-use crate::plan::{Feature, Features, MILLI, Micros, Plan, SECOND};
-use crate::process::{TokenId, lock_of, token_id};
 use crate::protocol::reply::{Outcome, Reply};
 use crate::protocol::request::{Grant, Mode, Op, Request, Transfer};
-use crate::server::is_counter;
 use crate::state::{GuardState, Loss, WaitPolicy};
-use crate::world::{Event, World, trace};
 
 /// One acquisition, from its start until its task drops it.
 pub struct Call {

@@ -9,12 +9,12 @@ use std::task::{Context, Waker};
 use std::thread;
 use std::time::Instant;
 
-use crate::plan::{Micros, SECOND};
-use crate::report::Report;
-use crate::task::Task;
-use crate::totals::Totals;
-use crate::workload::work;
-use crate::world::World;
+use super::plan::{Micros, SECOND};
+use super::report::Report;
+use super::task::Task;
+use super::totals::Totals;
+use super::workload::work;
+use super::world::World;
 
 /// Longer than any hold, lease, record or fault, so a run in which no call ends for this long hangs.
 const LONGEST_STANDSTILL: Micros = 90 * SECOND;

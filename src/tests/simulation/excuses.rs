@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use ahash::{AHashMap, AHashSet};
 
-use crate::plan::{MILLI, Micros, SECOND};
-use crate::process::{TokenId, token_id};
+use super::plan::{MILLI, Micros, SECOND};
+use super::process::{TokenId, token_id};
+use super::server::Server;
+use super::world::World;
 use crate::protocol::fence::{ServerFence, server_fence};
 use crate::protocol::reply::{SeenHold, Snapshot};
 use crate::protocol::request::Mode;
-use crate::server::Server;
-use crate::world::World;
 
 /// The longest lease that a hand-over gives.
 const RESERVATION: Micros = 3 * SECOND;

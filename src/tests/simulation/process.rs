@@ -3,15 +3,15 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::plan::Micros;
 use crate::backend::Capabilities;
 use crate::clock::{Clock, Instant, VIRTUAL_NOW};
+use crate::driver::Table;
 use crate::owner::Owner;
-use crate::plan::Micros;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::request::Request;
 use crate::protocol::token::{HolderToken, Tokens};
 use crate::state::{Config, Context};
-use crate::table::Table;
 
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -6,14 +6,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::select;
 
-use crate::plan::{Feature, Features, MILLI, Plan, SECOND, pick, up_to};
-use crate::process::key;
+use super::plan::{Feature, Features, MILLI, Plan, SECOND, pick, up_to};
+use super::process::key;
+use super::task::{Guard, Task, Wish};
 use crate::protocol::fence::{full_fence, server_fence};
 use crate::protocol::reply::{Record, Reply};
 use crate::protocol::request::{Grace, Grant, Mode, Op, RecordAction, Transfer};
 use crate::protocol::token::Permits;
 use crate::state::{HoldSpec, LeaseOptions, Members, WaitPolicy};
-use crate::task::{Guard, Task, Wish};
 
 const GRACE: Grace = Grace { short: Duration::from_secs(2), long: Duration::from_secs(15) };
 

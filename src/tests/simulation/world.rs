@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::agenda::Agenda;
+use super::agenda::Agenda;
+use super::checker::Checker;
+use super::network::{Batch, Vote};
+use super::plan::{Feature, Kind, MILLI, Micros, Plan, SECOND, pick};
+use super::process::{Process, fire_timers, key, lock_of, token_id};
+use super::server::Server;
+use super::totals::Totals;
 use crate::backend::scripted::Store;
-use crate::checker::Checker;
-use crate::network::{Batch, Vote};
-use crate::plan::{Feature, Kind, MILLI, Micros, Plan, SECOND, pick};
-use crate::process::{Process, fire_timers, key, lock_of, token_id};
+use crate::driver::Table;
 use crate::protocol::reply::{News, Notice, Outcome};
 use crate::protocol::request::Grant;
-use crate::server::Server;
 use crate::state::{Context, LockState};
-use crate::table::Table;
-use crate::totals::Totals;
 
 /// Prints a line of the trace, when one seed is replayed.
 macro_rules! trace {

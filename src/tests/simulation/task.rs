@@ -8,13 +8,13 @@ use std::task::Poll;
 
 use tokio::sync::oneshot;
 
-use crate::checker::Call;
+use super::checker::Call;
+use super::plan::{Feature, Features, Micros};
+use super::world::{ClientEvent, World, trace};
 use crate::error::{Error, Result};
-use crate::plan::{Feature, Features, Micros};
 use crate::protocol::reply::Reply;
 use crate::protocol::request::Op;
 use crate::state::{AcquireSpec, Context, GuardState, HoldSpec, LockState, ReplyTo, WaitPolicy};
-use crate::world::{ClientEvent, World, trace};
 
 /// A task's handle on its client. Tasks have no wakers: all are polled after each of its events.
 #[derive(Clone)]
