@@ -46,7 +46,6 @@ impl Store {
     }
 
     /// The last millisecond in which a key exists, if it has an expiry.
-    #[cfg(test)]
     pub(crate) fn expiry(&self, key: &[u8]) -> Option<i64> {
         self.entries.get(key)?.expiry
     }
