@@ -17,7 +17,7 @@
 --   <client id>-<serial>[p|h][l][*<weight>/<limit>] \t <label> [\t <request id>]
 --
 -- `p` is a patient waiter and `h` a hurried one, `l` a hold that may linger, and `*` a permit.
--- Clients of format 1 write none of those. The label and the id are for people to read.
+-- A token of format 1 has none of those. The label and the id are for people to read.
 
 ---@class Hold
 ---@field mode? 'w'|'r'|'s' absent for a foreign holder

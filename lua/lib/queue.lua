@@ -9,8 +9,8 @@
 --              from when it sent that request, which is sure to be before the grant.
 -- <via>        how the waiter hears: `c` a channel, `s` a shard channel, `p` by polling
 --
--- A semaphore has <stem>:permit-queue and <stem>:permit-waiters instead, because the scripts of
--- format 1 would drop its entries as malformed.
+-- A semaphore has <stem>:permit-queue and <stem>:permit-waiters instead, so that a lock of the
+-- same name is never handed to one who waits for permits.
 
 local REFRESH = 1000 -- waiters ask again at least this often
 local LAPSE = 2500 -- an entry that is not refreshed for this long is dead
@@ -105,7 +105,7 @@ end
 
 -- How keenly the lock is wanted, from which a new holder knows how long a turn it may take. A
 -- queue too long to read at each hand-over counts as hurried.
----@return 'n'|'p'|'h' # nobody waits, all who wait are patient, or some are hurried or of format 1
+---@return 'n'|'p'|'h' # nobody waits, all who wait are patient, or some are hurried
 local function demand()
   local length = call('ZCARD', queue)
   if length == 0 or length > 128 then
@@ -123,13 +123,12 @@ end
 -- If the message is denied or lost, the waiter's next refresh finds the same.
 ---@param waiter Waiter?
 ---@param grant_fence integer
----@param wanted string? the demand, which a client of format 1 could not read
+---@param wanted string? the demand, which comes with every grant
 local function notify(waiter, grant_fence, wanted)
   if waiter and waiter.via ~= 'p' then
     local token = waiter.token
-    local head = wanted and string.find(token, '^%x+%-%d+[ph]') and wanted or ''
-    local message = head .. waiter.request .. ':' .. digits(grant_fence) .. ':' .. #token .. ':'
+    local head = (wanted or '') .. waiter.request .. ':' .. digits(grant_fence) .. ':'
     local publish = waiter.via == 's' and 'SPUBLISH' or 'PUBLISH'
-    redis.pcall(publish, waiter.channel, message .. token .. key)
+    redis.pcall(publish, waiter.channel, head .. #token .. ':' .. token .. key)
   end
 end

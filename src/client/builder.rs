@@ -77,7 +77,7 @@ impl ClientBuilder {
     ///
     /// Unless this is set, a turn admits anyone for 2 ms, and after that, up to 50 ms, only the
     /// tasks that were already waiting at the grant. It stays at 2 ms if the server's queue then has
-    /// a call that waits for under a second, a client of format 1, or more than 128 entries.
+    /// a call that waits for under a second, or more than 128 entries.
     pub fn turn(mut self, turn: Duration) -> Self {
         self.turn = Some(turn.min(FOREVER));
         self

@@ -24,8 +24,8 @@ pub struct LockInfo {
     /// How it is held, or `None` if it is free. A foreign holder counts as a writer.
     pub mode: Option<Mode>,
     /// Who holds it: one for each guard. Another client's guards show once they are 100 ms old.
-    /// Until then, and for clients of format 1, each grant shows once, with the request id that
-    /// began its turn. A lingering hold with no guard shows with no request id.
+    /// Until then each grant shows once, with the request id that began its turn.
+    /// A lingering hold with no guard shows with no request id.
     pub holders: Vec<Holder>,
     /// Who waits, in order. A server knows only the first of each client's tasks, or the first few
     /// if they could enter together.
@@ -56,8 +56,8 @@ pub struct Holder {
     /// The fence of the server's grant, which is that of the first guard of its turn. Permits and
     /// foreign holders have none.
     pub fence: Option<i64>,
-    /// How long ago the server made that grant. It is not known for a foreign holder, a reader of
-    /// format 1, or another client's share in its first 100 ms.
+    /// How long ago the server made that grant. It is not known for a foreign holder, or for
+    /// another client's share in its first 100 ms.
     pub held_for: Option<Duration>,
     /// How many permits it has. The holder of a lock counts as 1.
     pub weight: u32,

@@ -83,7 +83,7 @@ async fn a_late_message_does_not_fail_a_shutdown_that_waits_for_the_log() {
     let hand_over_late = async {
         eventually_async("it has left the queue", async || queue().is_none()).await;
         rig.proxy.delay(Direction::Requests, ms(300));
-        rig.server.run(&["PUBLISH", &channel, &format!("1:1:{}:{token}lock:{NAME}", token.len())]);
+        rig.server.run(&["PUBLISH", &channel, &format!("n1:1:{}:{token}lock:{NAME}", token.len())]);
     };
     let (outcome, ()) = tokio::join!(rig.a.shutdown(), hand_over_late);
     log.set(Behaviour::Works);

@@ -243,7 +243,7 @@ fn stray_messages_grant_nothing() {
     // Noise, and hand-overs that are well formed but name some other token.
     let hand_over =
         ("[0-9]{1,20}", "[0-9]{1,20}", "[a-z]{0,30}").prop_map(|(request, fence, token)| {
-            format!("{request}:{fence}:{}:{token}{KEY}", token.len()).into_bytes()
+            format!("n{request}:{fence}:{}:{token}{KEY}", token.len()).into_bytes()
         });
     for_all(&runtime, 300, prop_oneof![awkward_bytes(), hand_over], async |message| {
         run_bytes(&rig.server, &[b"PUBLISH", channel.as_bytes(), &message]);

@@ -93,8 +93,8 @@ impl Envelope<'_> {
     }
 }
 
-/// Reads `[<letter>]<request>:<fence>:<length of token>:<token><key>`. The letter is the demand,
-/// or `r` for a recall. The scripts of format 1 write none.
+/// Reads `[<letter>]<request>:<fence>:<length of token>:<token><key>`. The letter is the demand
+/// of a hand-over, or `r` for a recall. A message with none means "ask again".
 pub(in super::super) fn notice(message: &[u8], names: &Namespace) -> Option<Notice> {
     let (letter, message) = match message.split_first()? {
         (&letter, rest) if letter.is_ascii_lowercase() => (Some(letter), rest),
@@ -104,13 +104,10 @@ pub(in super::super) fn notice(message: &[u8], names: &Namespace) -> Option<Noti
     let mut number = || str::from_utf8(parts.next()?).ok()?.parse::<u64>().ok();
     let (request, fence, length) = (number()?, number()?, number()?);
     let (token, key) = parts.next()?.split_at_checked(length.try_into().ok()?)?;
-    let news = match checked_fence(fence) {
+    let news = match (letter.and_then(read_demand), checked_fence(fence)) {
+        (Some(demand), Some(fence)) => News::HandedOver { request, fence, demand },
         _ if letter == Some(b'r') => News::Recalled,
-        Some(fence) => {
-            let demand = letter.and_then(read_demand).unwrap_or(Demand::Hurried);
-            News::HandedOver { request, fence, demand }
-        }
-        None => News::AskAgain,
+        _ => News::AskAgain,
     };
     let token = HolderToken::new(str::from_utf8(token).ok()?);
     Some(Notice { key: names.recognise(key)?, token, news })
