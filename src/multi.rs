@@ -11,12 +11,12 @@ use futures_util::{FutureExt, StreamExt};
 use crate::clock::{FOREVER, Instant};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::impl_guard;
-use crate::handle::guard::{Acquisition, RawGuard, while_held};
-use crate::handle::options::{Access, HandleOptions};
+use crate::handle::guard::{RawGuard, while_held};
+use crate::handle::options::HandleOptions;
+use crate::handle::steps::{Held, Steps};
 use crate::limits::{self, check_count};
 use crate::protocol::keys::Key;
-use crate::protocol::request::Mode;
-use crate::state::{LEAST_FOR_SERVER, Loss, Members, WaitPolicy};
+use crate::state::{LEAST_FOR_SERVER, LeaseOptions, Loss, Members, WaitPolicy};
 use crate::telemetry::Event;
 
 /// A hold on many locks, from [`Client::lock_many`](crate::Client::lock_many) or
@@ -141,22 +141,19 @@ impl Plan {
 
     pub(crate) async fn try_lock_for(self, wait: Duration) -> Result<Option<MultiGuard>> {
         let (by_name, keys) = self.keys?;
-        let start = self.options.client.now();
-        let mut attempt =
-            Attempt { options: &self.options, start, wait, was_busy: None, busy: None };
-        let taken = match attempt.take_all(&keys).await {
-            Err(error) if attempt.merely_ran_out(&error) => None,
-            taken => taken?,
-        };
-        if let (None, Some(key)) = (&taken, attempt.busy) {
+        let mut taking = Taking::new(&self.options, self.options.lease, wait);
+        let taken = taking.run(&keys).await?;
+        if let (None, Some(key)) = (&taken, taking.busy) {
             self.options.client.driver.reporter().report(Event::GaveUp { key });
         }
         Ok(taken.map(|members| MultiGuard { members, keys: by_name }))
     }
 }
 
-struct Attempt<'a> {
-    options: &'a HandleOptions,
+/// The steps of one call that takes many locks.
+pub(crate) struct Taking<'a, S> {
+    steps: &'a S,
+    options: LeaseOptions,
     start: Instant,
     wait: Duration,
     /// When a member was last known to be busy.
@@ -165,18 +162,29 @@ struct Attempt<'a> {
     busy: Option<Key>,
 }
 
-impl Attempt<'_> {
-    async fn take_all(&mut self, keys: &[Key]) -> Result<Option<Vec<RawGuard>>> {
+impl<'a, S: Steps> Taking<'a, S> {
+    pub(crate) fn new(steps: &'a S, options: LeaseOptions, wait: Duration) -> Self {
+        Self { steps, options, start: steps.now(), wait, was_busy: None, busy: None }
+    }
+
+    /// Gives a guard for each of the sorted `keys`, or `None` if the wait runs out.
+    pub(crate) async fn run(&mut self, keys: &[Key]) -> Result<Option<Vec<S::Guard>>> {
+        match self.take_all(keys).await {
+            Err(error) if self.merely_ran_out(&error) => Ok(None),
+            taken => taken,
+        }
+    }
+
+    async fn take_all(&mut self, keys: &[Key]) -> Result<Option<Vec<S::Guard>>> {
         let mut members: Vec<_> = keys.iter().map(|_| None).collect();
         let mut held_through_wait = 0;
         loop {
             if let Some(busy) = self.take_free(keys, &mut members).await? {
                 // To wait while holding a later lock could deadlock.
                 members[busy..].fill_with(|| None);
-                (self.busy, self.was_busy) =
-                    (Some(keys[busy].clone()), Some(self.options.client.now()));
+                (self.busy, self.was_busy) = (Some(keys[busy].clone()), Some(self.steps.now()));
                 for member in members[..busy].iter().flatten() {
-                    member.acquisition.apply(|lock, guard, cx| lock.suspend_end(guard, cx));
+                    member.apply(|lock, guard, cx| lock.suspend_end(guard, cx));
                 }
                 members[busy] = self.wait_for(&keys[busy]).await?;
                 if members[busy].is_none() {
@@ -187,8 +195,8 @@ impl Attempt<'_> {
                 self.confirm(&members[..std::mem::take(&mut held_through_wait)]).await?;
             } else if members.iter().all(is_held) {
                 let all: Vec<_> = members.iter_mut().filter_map(Option::take).collect();
-                self.tie(&all);
-                if all.iter().all(RawGuard::is_held) {
+                tie(&all);
+                if all.iter().all(Held::is_held) {
                     return Ok(Some(all));
                 }
             } else if self.limit().is_zero() {
@@ -205,22 +213,14 @@ impl Attempt<'_> {
     async fn take_free(
         &self,
         keys: &[Key],
-        members: &mut [Option<RawGuard>],
+        members: &mut [Option<S::Guard>],
     ) -> Result<Option<usize>> {
-        let (client, spec) = (&self.options.client, self.options.spec(Access::Write)?);
         let missing: Vec<_> = (0..keys.len()).filter(|&index| !is_held(&members[index])).collect();
-        let keys: Vec<_> = missing.iter().map(|&index| keys[index].clone()).collect();
+        let keys = missing.iter().map(|&index| keys[index].clone()).collect();
         let policy = WaitPolicy::Step { busy: Duration::ZERO, limit: self.limit() };
-        let states =
-            client.driver.begin_all(&keys, |lock, cx| lock.enter(spec.clone(), policy, cx))?;
-        let acquisitions: Vec<_> = keys
-            .iter()
-            .zip(states)
-            .map(|(key, guard)| Acquisition::new(client, key, guard))
-            .collect();
-        for (index, acquisition) in missing.into_iter().zip(acquisitions) {
-            members[index] = match unless_lost(acquisition.granted(Mode::Write, self.start).await)?
-            {
+        let takes = self.steps.take_each(keys, policy, self.start)?;
+        for (index, take) in missing.into_iter().zip(takes) {
+            members[index] = match unless_lost(take.await)? {
                 Some(None) => return Ok(Some(index)),
                 taken => taken.flatten(),
             };
@@ -228,45 +228,33 @@ impl Attempt<'_> {
         Ok(None)
     }
 
-    async fn wait_for(&mut self, key: &Key) -> Result<Option<RawGuard>> {
+    async fn wait_for(&mut self, key: &Key) -> Result<Option<S::Guard>> {
         let (busy, limit) = (self.left(self.wait), self.limit());
         if busy.is_zero() {
             return Ok(None);
         }
-        let member = self
-            .options
-            .acquire(&Ok(key.clone()), Access::Write, WaitPolicy::Step { busy, limit })
-            .await?;
-        self.was_busy = Some(self.options.client.now());
+        let member = self.steps.take(key, WaitPolicy::Step { busy, limit }).await?;
+        self.was_busy = Some(self.steps.now());
         Ok(member)
     }
 
     /// Asks the server about members that were held through a wait, and starts their fixed leases or
     /// caps anew. Those that are gone end up not held.
-    async fn confirm(&self, members: &[Option<RawGuard>]) -> Result<()> {
-        let options = self.options.lease;
+    async fn confirm(&self, members: &[Option<S::Guard>]) -> Result<()> {
+        let options = self.options;
         let lease = options.span().map_or(Duration::ZERO, |_| options.first_lease());
         let mut confirmations = Vec::new();
         for member in members.iter().flatten() {
-            member.acquisition.apply(|lock, guard, cx| lock.restart_span(guard, &options, cx));
+            member.apply(|lock, guard, cx| lock.restart_span(guard, &options, cx));
             confirmations.push(member.confirm(lease).map(unless_lost));
         }
         let confirmed = try_join_all(confirmations);
-        self.options.client.within(self.limit().min(FOREVER), confirmed).await.map(drop)
-    }
-
-    fn tie(&self, members: &[RawGuard]) {
-        let acquisitions = || members.iter().map(|member| &member.acquisition);
-        let states: Vec<_> = acquisitions().map(|it| (it.key.clone(), it.state.clone())).collect();
-        let group = Members::new(states.into());
-        for acquisition in acquisitions() {
-            acquisition.apply(|lock, guard, cx| lock.tie(guard, group.clone(), cx));
-        }
+        self.steps.within(self.limit().min(FOREVER), confirmed).await.map(drop)
     }
 
     /// Whether busy members left the server too little of the time, which is no fault of its.
     fn merely_ran_out(&self, error: &Error) -> bool {
-        let now = self.options.client.now();
+        let now = self.steps.now();
         matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded)
             && self.was_busy.is_some_and(|at| now - at < LEAST_FOR_SERVER)
     }
@@ -277,12 +265,20 @@ impl Attempt<'_> {
     }
 
     fn left(&self, of: Duration) -> Duration {
-        of.saturating_sub(self.options.client.now() - self.start)
+        of.saturating_sub(self.steps.now() - self.start)
     }
 }
 
-fn is_held(member: &Option<RawGuard>) -> bool {
-    member.as_ref().is_some_and(RawGuard::is_held)
+/// Makes the loss of any member release the rest.
+fn tie(members: &[impl Held]) {
+    let group = Members::new(members.iter().map(Held::key_and_state).collect::<Vec<_>>().into());
+    for member in members {
+        member.apply(|lock, guard, cx| lock.tie(guard, group.clone(), cx));
+    }
+}
+
+fn is_held(member: &Option<impl Held>) -> bool {
+    member.as_ref().is_some_and(Held::is_held)
 }
 
 /// A lost member is no failure: it is taken again.

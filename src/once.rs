@@ -5,15 +5,15 @@ use std::time::Duration;
 use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::guard::guard_methods;
-use crate::handle::client::ClientInner;
 use crate::handle::guard::RawGuard;
 use crate::handle::options::{Access, HandleOptions, option_methods};
+use crate::handle::steps::{Held, Steps};
 use crate::limits::check_remember;
 use crate::protocol::fence::{ServerFence, full_fence};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Record, Reply};
 use crate::protocol::request::{Grace, Op, RecordAction};
-use crate::state::{LEAST_FOR_SERVER, WaitPolicy};
+use crate::state::{Config, LEAST_FOR_SERVER, WaitPolicy};
 
 /// A job that one process of many should do, with the others as standbys. Made by
 /// [`Client::once`](crate::Client::once), with no I/O.
@@ -134,38 +134,69 @@ impl Once {
     /// Removes the record, so that the job is due again, and returns whether there was one. A
     /// record that is written while this runs stays.
     pub async fn forget(&self) -> Result<bool> {
-        let Some(record) = self.record(RecordAction::Read, None, WaitPolicy::Try).await? else {
+        let job = self.job()?;
+        let Some(record) = job.record(RecordAction::Read, None, WaitPolicy::Try).await? else {
             return Ok(false);
         };
-        self.record(RecordAction::Remove, Some(record.fence), WaitPolicy::Try).await?;
+        job.record(RecordAction::Remove, Some(record.fence), WaitPolicy::Try).await?;
         Ok(!record.left.is_zero())
     }
 
     async fn attempt(&self, policy: WaitPolicy) -> Result<Attempt> {
-        let client = &self.options.client;
         self.options.spec(Access::Write)?;
-        let began = client.now();
-        let left = || policy.less(client.now() - began);
+        let began = self.options.now();
+        Ok(match self.job()?.begin(began, policy).await? {
+            Found::Due(guard) => Attempt::Due(OnceGuard(guard, began + self.remember)),
+            Found::Done => Attempt::Done,
+            Found::Busy => Attempt::Busy,
+        })
+    }
+
+    fn job(&self) -> Result<Job<'_, HandleOptions>> {
+        Ok(Job { steps: &self.options, key: self.key.clone()? })
+    }
+}
+
+/// The steps that a [`Once`] takes.
+pub(crate) struct Job<'a, S> {
+    pub steps: &'a S,
+    pub key: Key,
+}
+
+/// An [`Attempt`] with any kind of guard.
+pub(crate) enum Found<G> {
+    Due(G),
+    Done,
+    Busy,
+}
+
+impl<S: Steps> Job<'_, S> {
+    pub(crate) async fn begin(
+        &self,
+        began: Instant,
+        policy: WaitPolicy,
+    ) -> Result<Found<S::Guard>> {
+        let left = || policy.less(self.steps.now() - began);
         let before = self.record(RecordAction::Read, None, policy).await?;
         // If the read was held up, the record may have been written during this call.
-        let waited = (client.now() - began).saturating_sub(LEAST_FOR_SERVER);
+        let waited = (self.steps.now() - began).saturating_sub(LEAST_FOR_SERVER);
         if before.as_ref().is_some_and(|record| !record.left.is_zero() || record.age < waited) {
-            return Ok(Attempt::Done);
+            return Ok(Found::Done);
         }
         // That record, if any, is from before the call and has run out. Any other means "done".
         let outdated = before.map(|record| record.fence);
         loop {
-            let Some(guard) = self.options.acquire(&self.key, Access::Write, left()).await? else {
-                return Ok(Attempt::Busy);
+            let Some(guard) = self.steps.take(&self.key, left()).await? else {
+                return Ok(Found::Busy);
             };
             let record = self.record(RecordAction::Keep, outdated, left()).await?;
             if record.is_some_and(|record| Some(record.fence) != outdated) {
-                return Ok(Attempt::Done);
+                return Ok(Found::Done);
             } else if guard.is_held() {
-                return Ok(Attempt::Due(OnceGuard(guard, began + self.remember)));
+                return Ok(Found::Due(guard));
             } else if matches!(left(), WaitPolicy::Try | WaitPolicy::For(Duration::ZERO)) {
                 let cause = "the hold was lost while the record was read; is the lease too short for the link?";
-                return Err(Error::unavailable(cause).about(&guard.acquisition.key));
+                return Err(Error::unavailable(cause).about(&self.key));
             }
         }
     }
@@ -177,14 +208,14 @@ impl Once {
         known: Option<ServerFence>,
         policy: WaitPolicy,
     ) -> Result<Option<Record>> {
-        let (client, key) = (&self.options.client, self.key.clone()?);
+        let config = self.steps.config();
         let limit = match policy {
-            WaitPolicy::Try => client.config.response_timeout,
-            WaitPolicy::For(wait) => wait.min(client.config.outage_limit),
-            _ => client.config.outage_limit,
+            WaitPolicy::Try => config.response_timeout,
+            WaitPolicy::For(wait) => wait.min(config.outage_limit),
+            _ => config.outage_limit,
         };
-        let op = Op::Record { action, known, grace: grace(client) };
-        match client.request_within(&key, op, Some(limit.max(LEAST_FOR_SERVER)))?.reply().await? {
+        let op = Op::Record { action, known, grace: grace(&config) };
+        match self.steps.request(&self.key, op, limit.max(LEAST_FOR_SERVER)).await? {
             Reply::Record(record) => Ok(record),
             _ => Ok(None),
         }
@@ -208,7 +239,7 @@ impl OnceGuard {
     /// Once polled, it goes on.
     pub async fn complete(self) -> Result<()> {
         let (acquisition, remembered_until) = (&self.0.acquisition, self.1);
-        let grace = grace(&acquisition.client);
+        let grace = grace(&acquisition.client.config);
         let reply = acquisition.request(|lock, guard, caller, cx| {
             lock.complete(guard, remembered_until - cx.now, grace, caller, cx)
         });
@@ -255,8 +286,8 @@ impl Completion {
 }
 
 /// A caller that takes longer than these to reach the queue, or to get its turn, has failed anyway.
-fn grace(client: &ClientInner) -> Grace {
+pub(crate) fn grace(config: &Config) -> Grace {
     const LONGEST: Duration = Duration::from_secs(60);
-    let (short, long) = (client.config.response_timeout, client.config.outage_limit);
+    let (short, long) = (config.response_timeout, config.outage_limit);
     Grace { short: short.min(LONGEST), long: long.clamp(Duration::from_secs(5), LONGEST) }
 }

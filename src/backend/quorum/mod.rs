@@ -3,7 +3,8 @@
 //! Every server keeps its own queue, and a waiter takes the same place in all of them, so they
 //! agree on who is next without knowing of each other.
 
-pub(crate) mod tally;
+mod tally;
+pub(crate) mod vote;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -11,19 +12,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use tally::{Votes, majority};
+use tally::majority;
 use tokio::sync::mpsc;
+use vote::{Decision, Patience, Vote};
 
 use super::{Backend, Capabilities, Health, RunOn, Server, ServerReport, Shared, Topology};
 use crate::backend::Endpoint;
-use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::fence::ANY_FENCE;
+use crate::error::{ErrorKind, Result};
 use crate::protocol::keys::Key;
-use crate::protocol::reply::{Failure, Outcome, Reply, took_effect};
-use crate::protocol::request::{Op, Request, Transfer};
-
-/// How long the rest have to answer once a majority has, if their votes could change the result.
-const GRACE: Duration = Duration::from_millis(50);
+use crate::protocol::reply::Outcome;
+use crate::protocol::request::Request;
 
 pub(crate) struct Quorum {
     servers: Vec<(String, Arc<Server>)>,
@@ -41,13 +39,12 @@ impl Quorum {
         Self { servers: endpoints.into_iter().map(server).collect(), owed, shared: shared.clone() }
     }
 
-    /// Runs `task` on every server, and gathers the results until `is_decided` by those so far,
-    /// or for a short grace once enough are `good`. Results that come later go to `late`.
+    /// Runs `task` on every server, and gathers the results for as long as those so far leave it
+    /// `patience`. Results that come later go to `late`.
     async fn gather<T, F>(
         &self,
         task: impl Fn(usize, Arc<Server>) -> F,
-        is_decided: impl Fn(&[Option<T>]) -> bool,
-        is_good: impl Fn(&T) -> bool,
+        patience: impl Fn(&[Option<T>]) -> Patience,
         late: impl Fn(T) + Clone + Send + 'static,
     ) -> Vec<Option<T>>
     where
@@ -71,13 +68,13 @@ impl Quorum {
         drop(sender);
 
         let mut gathered: Vec<_> = self.servers.iter().map(|_| None).collect();
-        while !is_decided(&gathered) {
-            let has_enough = gathered.iter().flatten().filter(|result| is_good(result)).count()
-                >= majority(gathered.len());
-            let next = if has_enough {
-                self.shared.background.timeout(GRACE, results.recv()).await.flatten()
-            } else {
-                results.recv().await
+        loop {
+            let next = match patience(&gathered) {
+                Patience::None => None,
+                Patience::For(wait) => {
+                    self.shared.background.timeout(wait, results.recv()).await.flatten()
+                }
+                Patience::Unlimited => results.recv().await,
             };
             let Some((index, result)) = next else { break };
             gathered[index] = Some(result);
@@ -89,38 +86,21 @@ impl Quorum {
         gathered
     }
 
-    async fn vote(&self, requests: &[Request]) -> Vec<Outcome> {
-        let (events, asked) = (self.shared.events.clone(), Arc::<[Request]>::from(requests));
+    async fn hold_vote(&self, vote: Vote) -> Decision {
+        let vote = Arc::new(vote);
+        let (events, closed) = (self.shared.events.clone(), vote.clone());
         let report_late = move |outcomes: Vec<Outcome>| {
-            for (request, outcome) in asked.iter().zip(outcomes) {
-                if let Op::Acquire { token, .. }
-                | Op::Transfer { to: token, purpose: Transfer::Resume, .. } = &request.op
-                    && took_effect(&outcome)
-                    && let Some(events) = events.upgrade()
-                {
-                    events.late_grant(&request.key, token);
+            for (key, token) in closed.late_grants(&outcomes) {
+                if let Some(events) = events.upgrade() {
+                    events.late_grant(key, token);
                 }
             }
         };
         let ask = |index, server: Arc<Server>| {
-            let requests: Vec<_> =
-                requests.iter().map(|request| for_server(request, index)).collect();
+            let requests = vote.requests_for(index);
             async move { server.call(&requests, RunOn::Background).await }
         };
-        let is_decided = |ballots: &[_]| {
-            requests
-                .iter()
-                .enumerate()
-                .all(|(nth, request)| Votes::on(nth, ballots).is_decided(&request.op))
-        };
-        let ballots = self
-            .gather(ask, is_decided, |outcomes| outcomes.iter().any(Result::is_ok), report_late)
-            .await;
-        requests
-            .iter()
-            .enumerate()
-            .map(|(nth, request)| Votes::on(nth, &ballots).outcome(&request.op))
-            .collect()
+        vote.close(&self.gather(ask, |ballots| vote.patience(ballots), report_late).await)
     }
 
     /// Gathers one result from a majority at least.
@@ -129,11 +109,13 @@ impl Quorum {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let is_hopeless = |results: &[Option<Result<T>>]| {
-            results.iter().flatten().filter(|result| result.is_err()).count()
-                > results.len() - majority(results.len())
+        let patience = |results: &[Option<Result<T>>]| {
+            let (servers, good) = (results.len(), results.iter().flatten().flatten().count());
+            let failed = results.iter().flatten().count() - good;
+            let is_hopeless = failed > servers - majority(servers);
+            if is_hopeless { Patience::None } else { Patience::after(good, servers) }
         };
-        let results = self.gather(|_, server| task(server), is_hopeless, Result::is_ok, drop).await;
+        let results = self.gather(|_, server| task(server), patience, drop).await;
         let errors = || results.iter().flatten().filter_map(|result| result.as_ref().err());
         if let Some(invalid) = errors().find(|error| error.kind() == ErrorKind::Invalid) {
             return Err(invalid.clone());
@@ -157,38 +139,13 @@ impl Backend for Quorum {
     }
 
     async fn call(&self, requests: &[Request], _: RunOn) -> Vec<Outcome> {
-        let mut outcomes = self.vote(requests).await;
-        // A fence counts once a majority that still holds the lock has it on record.
-        let granted =
-            requests.iter().zip(&outcomes).enumerate().filter_map(|(index, pair)| match pair {
-                (
-                    request @ Request { op: Op::Acquire { token, .. }, .. },
-                    &Ok(Reply::Granted(fence, _)),
-                ) => Some((
-                    index,
-                    Request {
-                        op: Op::RaiseFence { token: token.clone(), fence },
-                        ..request.clone()
-                    },
-                )),
-                _ => None,
-            });
-        let (indices, write_backs): (Vec<_>, Vec<_>) = granted.unzip();
-        if !write_backs.is_empty() {
-            for (index, recorded) in indices.into_iter().zip(self.vote(&write_backs).await) {
-                match recorded {
-                    Ok(Reply::Done(true)) => {}
-                    Ok(_) => {
-                        outcomes[index] = Err(Error::unavailable(
-                            "the majority was lost before the fence was recorded",
-                        )
-                        .into())
-                    }
-                    Err(Failure { error, .. }) => outcomes[index] = Err(error.into()),
-                }
+        let mut vote = Vote::new(requests);
+        loop {
+            match self.hold_vote(vote).await {
+                Decision::Outcomes(outcomes) => return outcomes,
+                Decision::WriteBack(next) => vote = next,
             }
         }
-        outcomes
     }
 
     fn has_stragglers(&self) -> bool {
@@ -238,18 +195,4 @@ impl Backend for Quorum {
     fn disconnect(&self) {
         self.servers.iter().for_each(|(_, server)| server.disconnect());
     }
-}
-
-/// A request as one server must get it: each drew its own fence, and has its own version.
-fn for_server(request: &Request, index: usize) -> Request {
-    let mut request = request.clone();
-    match &mut request.op {
-        Op::Renew { grant, .. } | Op::Transfer { grant, .. } => grant.fence = ANY_FENCE,
-        Op::ForceUnlock { version } => {
-            *version =
-                version.split(tally::VERSION_SEPARATOR).nth(index).unwrap_or_default().to_owned()
-        }
-        _ => {}
-    }
-    request
 }

@@ -25,16 +25,16 @@ pub(super) fn no_majority<'a>(errors: impl Iterator<Item = &'a Error>, servers: 
 }
 
 /// Each server's outcome, or `None` where it has not answered.
-pub(crate) struct Votes<'a>(Vec<Option<&'a Outcome>>);
+pub(super) struct Votes<'a>(Vec<Option<&'a Outcome>>);
 
 impl<'a> Votes<'a> {
     /// The votes on the `nth` request of a batch.
-    pub(crate) fn on(nth: usize, ballots: &'a [Option<Vec<Outcome>>]) -> Self {
+    pub(super) fn on(nth: usize, ballots: &'a [Option<Vec<Outcome>>]) -> Self {
         Self(ballots.iter().map(|ballot| ballot.as_ref()?.get(nth)).collect())
     }
 
     /// Whether the servers that have not answered can no longer change the outcome.
-    pub(crate) fn is_decided(&self, op: &Op) -> bool {
+    pub(super) fn is_decided(&self, op: &Op) -> bool {
         let is_hopeless = self.failures().count() > self.0.len() - self.majority();
         // Versions are needed from all, so that forcing a lock leaves nothing on a minority.
         is_hopeless
@@ -42,7 +42,7 @@ impl<'a> Votes<'a> {
                 && (self.ayes() >= self.majority() || self.is_defeated()))
     }
 
-    pub(crate) fn outcome(&self, op: &Op) -> Outcome {
+    pub(super) fn outcome(&self, op: &Op) -> Outcome {
         let has_quorum = self.replies().count() >= self.majority();
         let reply = match op {
             _ if !has_quorum => None,

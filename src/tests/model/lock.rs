@@ -196,6 +196,6 @@ impl Lock {
     }
 }
 
-pub fn excludes(one: Mode, other: Mode) -> bool {
+fn excludes(one: Mode, other: Mode) -> bool {
     one == Mode::Write || other == Mode::Write
 }

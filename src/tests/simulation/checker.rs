@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
@@ -14,7 +15,7 @@ use super::world::{Event, World, trace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::reply::{Outcome, Reply};
 use crate::protocol::request::{Grant, Mode, Op, Request, Transfer};
-use crate::state::{GuardState, Loss, WaitPolicy};
+use crate::state::{GuardState, LEAST_FOR_SERVER, Loss, WaitPolicy};
 
 /// One acquisition, from its start until its task drops it.
 pub struct Call {
@@ -203,19 +204,30 @@ impl World {
         let call = &self.checker.calls[&id];
         let has_reason = match (verdict, policy) {
             (Ok(Some(_)), _) | (Ok(None), WaitPolicy::Try) => true,
-            // The client's clock may be 1 % fast.
             (Ok(None), WaitPolicy::For(wait) | WaitPolicy::WhileServerWorks(wait)) => {
-                (self.now - call.since + 2) * 101 >= wait.as_micros() as Micros * 100
+                self.has_lasted(call.since, wait)
             }
+            (Ok(None), WaitPolicy::Step { busy, .. }) => self.has_lasted(call.since, busy),
             (Ok(None), _) => false,
             (Err(error), _) if error.kind() == ErrorKind::Deadlock => {
                 call.owner.is_some() && call.mode == Mode::Write
             }
             (Err(error), _) => {
+                // The step that ends a call can have too little time left. The call is judged whole.
+                let is_rushed =
+                    matches!(policy, WaitPolicy::Step { limit, .. } if limit < LEAST_FOR_SERVER);
+                if !is_rushed {
+                    self.check_error(error, self.now);
+                }
                 matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded)
             }
         };
         assert!(has_reason, "a waiter is turned away: guard {id}, {policy:?}, {verdict:?}");
+    }
+
+    /// By a client's clock, which may be 1 % fast.
+    pub fn has_lasted(&self, since: Micros, wait: Duration) -> bool {
+        u128::from(self.now - since + 2) * 101 / 100 >= wait.as_micros()
     }
 
     /// Checks that the job is not on record as done, now that an attempt at it is due.
@@ -282,10 +294,13 @@ impl World {
         for server in &mut self.servers {
             for lock in (0..=self.plan.job()).filter(|_| self.plan.faults.is_empty()) {
                 let seen = server.inspect(lock, self.now);
-                let holders = seen.holds.iter().map(|it| &it.token);
-                let mut tokens = holders.chain(seen.waiters.iter().map(|it| &it.token));
-                let is_kept = tokens.all(|token| self.checker.kept.contains(&token_id(token)));
-                assert!(is_kept, "something is left behind: {seen:?}");
+                let mut holders = seen.holds.iter().map(|it| token_id(&it.token));
+                let mut waiters = seen.waiters.iter().map(|it| token_id(&it.token));
+                let may_stay = |token| self.checker.kept.contains(&token);
+                // A quorum's minority may have only queued a hold that the rest granted.
+                let is_clean = holders.all(may_stay)
+                    && waiters.all(|token| self.plan.has(Feature::Quorum) && may_stay(token));
+                assert!(is_clean, "something is left behind: {seen:?}");
             }
             for key in server.keys(self.now + self.checker.stepped_back + 20 * SECOND) {
                 assert!(is_counter(&key), "a key never expires: {}", key.escape_ascii());

@@ -96,7 +96,7 @@ impl World {
             Fault::Crash => {
                 (self.clients[client].is_alive, self.clients[client].has_tasks) = (false, false);
                 self.checker.calls.retain(|_, call| call.client != client);
-                self.votes.retain(|_, vote| vote.client != client);
+                self.rounds.retain(|_, round| round.client != client);
                 (0..self.servers.len()).for_each(|server| self.unsubscribe(client, server, 0));
                 self.start_client();
             }

@@ -4,18 +4,16 @@
 
 use std::rc::Rc;
 
-use super::plan::{Fault, MILLI, Micros, SECOND, up_to};
+use super::plan::{Fault, Micros, SECOND, up_to};
 use super::process::{RESPONSE_TIMEOUT, lock_of, token_id};
 use super::server::needs_subscription;
 use super::world::{ClientEvent, Event, World, trace};
-use crate::backend::quorum::tally::Votes;
+use crate::backend::quorum::vote::{Decision, Patience, Vote};
 use crate::error::Error;
-use crate::protocol::fence::ANY_FENCE;
-use crate::protocol::reply::{Failure, Notice, Outcome, Reply, took_effect};
-use crate::protocol::request::{Op, Request};
+use crate::protocol::reply::{Failure, Notice, Outcome};
+use crate::protocol::request::Request;
 
 const TIMEOUT: Micros = RESPONSE_TIMEOUT.as_micros() as Micros;
-const QUORUM_GRACE: Micros = 50 * MILLI;
 const LONGEST_DELAY: Micros = 6 * SECOND;
 
 /// Requests of one kind on their way to one server.
@@ -28,13 +26,19 @@ pub struct Batch {
 }
 
 /// A batch that waits for the answers of the servers, of which there may be just one.
-pub struct Vote {
+pub struct Round {
     pub client: usize,
     requests: Rc<[Request]>,
+    /// Only a quorum votes.
+    vote: Option<Rc<Vote>>,
     ballots: Vec<Option<Vec<Outcome>>>,
-    is_decided: bool,
-    /// If this writes a quorum's fence back: the acquire that drew it, and its grant.
-    confirms: Option<(Request, Reply)>,
+    is_closed: bool,
+}
+
+impl Round {
+    fn answers(&self) -> usize {
+        self.ballots.iter().flatten().count()
+    }
 }
 
 impl World {
@@ -48,14 +52,15 @@ impl World {
         }
         requests.sort_by_key(|request| request.op.kind());
         for batch in requests.chunk_by(|a, b| a.op.kind() == b.op.kind()) {
-            self.start_vote(client, batch.into(), None);
+            let vote = (self.servers.len() > 1).then(|| Vote::new(batch));
+            self.start_round(client, batch.into(), vote);
         }
     }
 
-    pub fn serve(&mut self, batch: Batch, vote: Option<u64>) {
+    pub fn serve(&mut self, batch: Batch, round: Option<u64>) {
         let Batch { client, server, is_subscribed, ref requests } = batch;
         if !self.can_reach(client, server) {
-            return self.fail(&batch, vote, self.now < self.servers[server].down_until);
+            return self.fail(&batch, round, self.now < self.servers[server].down_until);
         }
         let id = &self.clients[client].id;
         let (outcomes, messages) =
@@ -65,114 +70,91 @@ impl World {
             self.note_served(request, outcome);
         }
         messages.into_iter().for_each(|notice| self.publish(notice));
-        let (Some(vote), lock) = (vote, lock_of(&requests[0].key)) else { return };
+        let (Some(round), lock) = (round, lock_of(&requests[0].key)) else { return };
         if self.strikes_packet(Fault::ReplyLost, client, lock) {
-            return self.fail(&batch, Some(vote), false);
+            return self.fail(&batch, Some(round), false);
         }
         let delay = self.delay(Fault::ReplyLate, client, lock).min(TIMEOUT);
-        self.tell(client, delay, ClientEvent::Answer { vote, server, outcomes });
+        self.tell(client, delay, ClientEvent::Answer { round, server, outcomes });
     }
 
-    /// Takes one server's answer, as `Quorum::vote` does.
+    /// Takes one server's answer.
     pub fn count(&mut self, id: u64, server: usize, outcomes: Vec<Outcome>) {
-        let vote = self.votes.get_mut(&id).unwrap();
-        let client = vote.client;
-        let late_outcomes = vote.is_decided.then(|| outcomes.clone());
-        vote.ballots[server] = Some(outcomes);
-        let is_complete = vote.ballots.iter().all(Option::is_some);
-        let is_settled =
-            |(nth, it): (usize, &Request)| Votes::on(nth, &vote.ballots).is_decided(&it.op);
-        let good = vote.ballots.iter().flatten().filter(|it| it.iter().any(Result::is_ok)).count();
-        if let Some(outcomes) = late_outcomes {
-            for (request, outcome) in vote.requests.clone().iter().zip(&outcomes) {
-                if let (Op::Acquire { token, .. }, true) = (&request.op, took_effect(outcome)) {
-                    self.apply(client, lock_of(&request.key), |lock, cx| lock.disown(token, cx));
+        let round = self.rounds.get_mut(&id).unwrap();
+        let (client, late_outcomes) = (round.client, round.is_closed.then(|| outcomes.clone()));
+        round.ballots[server] = Some(outcomes);
+        let (answers, is_complete) = (round.answers(), round.ballots.iter().all(Option::is_some));
+        match (round.vote.clone(), late_outcomes) {
+            (Some(vote), Some(outcomes)) => {
+                for (key, token) in vote.late_grants(&outcomes) {
+                    self.apply(client, lock_of(key), |lock, cx| lock.disown(token, cx));
                 }
             }
-        } else if is_complete || vote.requests.iter().enumerate().all(is_settled) {
-            self.decide(id);
-        } else if good > vote.ballots.len() / 2 {
-            self.tell(client, QUORUM_GRACE, ClientEvent::GraceEnds { vote: id });
+            (Some(vote), None) if !is_complete => match vote.patience(&round.ballots) {
+                Patience::None => self.close(id, answers),
+                Patience::For(wait) => {
+                    let event = ClientEvent::PatienceEnds { round: id, answers };
+                    self.tell(client, wait.as_micros() as Micros, event);
+                }
+                Patience::Unlimited => {}
+            },
+            _ => self.close(id, answers),
         }
         if is_complete {
-            self.votes.remove(&id);
+            self.rounds.remove(&id);
         }
     }
 
-    /// Gives the client its outcomes. On a quorum, a grant first has its fence written back.
-    pub fn decide(&mut self, id: u64) {
-        let Some(vote) = self.votes.get_mut(&id).filter(|vote| !vote.is_decided) else { return };
-        vote.is_decided = true;
-        let (client, is_quorum) = (vote.client, vote.ballots.len() > 1);
-        let (requests, mut confirms) = (vote.requests.clone(), vote.confirms.take());
-        let outcomes = match &mut vote.ballots[..] {
-            [Some(only)] => std::mem::take(only),
-            ballots => {
-                let tally = |(nth, it): (usize, &Request)| Votes::on(nth, ballots).outcome(&it.op);
-                requests.iter().enumerate().map(tally).collect()
+    /// Ends a round, unless it has had more than so many answers by now.
+    pub fn close(&mut self, id: u64, answers: usize) {
+        let round = self.rounds.get_mut(&id).filter(|it| !it.is_closed && it.answers() == answers);
+        let Some(round) = round else { return };
+        round.is_closed = true;
+        let (client, requests) = (round.client, round.requests.clone());
+        let outcomes = match round.vote.as_ref().map(|vote| vote.close(&round.ballots)) {
+            None => round.ballots[0].take().unwrap(),
+            Some(Decision::Outcomes(outcomes)) => outcomes,
+            Some(Decision::WriteBack(next)) => {
+                return self.start_round(client, requests, Some(next));
             }
         };
-        for (request, outcome) in requests.iter().cloned().zip(outcomes) {
-            let (request, outcome) = match (confirms.take(), &request.op, outcome) {
-                (Some((acquire, grant)), _, Ok(Reply::Done(true))) => (acquire, Ok(grant)),
-                (Some((acquire, _)), ..) => (acquire, Err(Error::silence().into())),
-                (_, Op::Acquire { token, .. }, Ok(grant @ Reply::Granted(fence, _)))
-                    if is_quorum =>
-                {
-                    let op = Op::RaiseFence { token: token.clone(), fence };
-                    let write_back = Request { op, ..request.clone() };
-                    self.start_vote(client, [write_back].into(), Some((request, grant)));
-                    continue;
-                }
-                (_, _, outcome) => (request, outcome),
-            };
-            self.note_answered(&request, &outcome);
+        for (request, outcome) in requests.iter().zip(outcomes) {
+            self.note_answered(request, &outcome);
             self.apply(client, lock_of(&request.key), |lock, cx| {
-                lock.answered(&request, outcome, cx)
+                lock.answered(request, outcome, cx)
             });
         }
     }
 
-    fn start_vote(
-        &mut self,
-        client: usize,
-        requests: Rc<[Request]>,
-        confirms: Option<(Request, Reply)>,
-    ) {
-        let (id, mut sent) = (self.serial(), requests.clone());
-        if self.servers.len() > 1 {
-            for request in Rc::make_mut(&mut sent) {
-                if let Op::Renew { grant, .. } | Op::Transfer { grant, .. } = &mut request.op {
-                    grant.fence = ANY_FENCE;
-                }
-            }
-        }
+    fn start_round(&mut self, client: usize, requests: Rc<[Request]>, vote: Option<Vote>) {
+        let id = self.serial();
         for server in 0..self.servers.len() {
+            let sent = vote.as_ref().map_or(requests.clone(), |it| it.requests_for(server).into());
             if sent.iter().any(needs_subscription) && self.can_reach(client, server) {
                 self.servers[server].set_listening(&self.clients[client].id, true);
             }
             let is_subscribed = self.servers[server].is_listening(&self.clients[client].id);
-            self.carry(Batch { client, server, is_subscribed, requests: sent.clone() }, id);
+            self.carry(Batch { client, server, is_subscribed, requests: sent }, id);
         }
-        let ballots = vec![None; self.servers.len()];
-        self.votes.insert(id, Vote { client, requests, ballots, is_decided: false, confirms });
+        let (vote, ballots) = (vote.map(Rc::new), vec![None; self.servers.len()]);
+        self.rounds.insert(id, Round { client, requests, vote, ballots, is_closed: false });
     }
 
-    fn carry(&mut self, batch: Batch, vote: u64) {
+    fn carry(&mut self, batch: Batch, round: u64) {
         let (client, lock) = (batch.client, lock_of(&batch.requests[0].key));
         if self.strikes_packet(Fault::RequestLost, client, lock) {
-            return self.fail(&batch, Some(vote), false);
+            return self.fail(&batch, Some(round), false);
         }
         if self.strikes_packet(Fault::RequestRepeated, client, lock) {
             let delay = up_to(&mut self.rng, LONGEST_DELAY);
-            self.schedule(delay, Event::Request { batch: batch.clone(), vote: None });
+            self.schedule(delay, Event::Request { batch: batch.clone(), round: None });
         }
         // A request can still run after its client has stopped waiting for the answer.
         let delay = self.delay(Fault::RequestLate, client, lock);
         if delay >= TIMEOUT {
-            self.fail(&batch, Some(vote), false);
+            self.fail(&batch, Some(round), false);
         }
-        self.schedule(delay, Event::Request { batch, vote: (delay < TIMEOUT).then_some(vote) });
+        self.schedule(delay, Event::Request { batch, round: (delay < TIMEOUT).then_some(round) });
     }
 
     pub fn publish(&mut self, notice: Notice) {
@@ -188,12 +170,12 @@ impl World {
     }
 
     /// Ends a batch with no answer: it is refused, or its connection is reset, or it times out.
-    fn fail(&mut self, batch: &Batch, vote: Option<u64>, is_refused: bool) {
-        let Some(vote) = vote else { return };
+    fn fail(&mut self, batch: &Batch, round: Option<u64>, is_refused: bool) {
+        let Some(round) = round else { return };
         let delay = if is_refused || self.rng.bool() { self.plan.latency } else { TIMEOUT };
         let failure = Failure { error: Error::silence(), may_have_run: !is_refused };
         let (server, outcomes) = (batch.server, vec![Err(failure); batch.requests.len()]);
-        self.tell(batch.client, delay, ClientEvent::Answer { vote, server, outcomes });
+        self.tell(batch.client, delay, ClientEvent::Answer { round, server, outcomes });
     }
 
     fn delay(&mut self, lateness: Fault, client: usize, lock: usize) -> Micros {

@@ -2,19 +2,28 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
 use super::checker::Call;
 use super::plan::{Feature, Features, Micros};
+use super::process::{key, lock_of};
 use super::world::{ClientEvent, World, trace};
-use crate::error::{Error, Result};
+use crate::clock::Instant;
+use crate::error::{Error, ErrorKind, Result};
+use crate::handle::steps::{Held, Steps};
+use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::Op;
-use crate::state::{AcquireSpec, Context, GuardState, HoldSpec, LockState, ReplyTo, WaitPolicy};
+use crate::state::{
+    AcquireSpec, Config, Context, GuardState, HoldSpec, LockState, ReplyTo, WaitPolicy,
+};
 
 /// A task's handle on its client. Tasks have no wakers: all are polled after each of its events.
 #[derive(Clone)]
@@ -31,6 +40,12 @@ pub struct Wish {
     pub owner: Option<usize>,
     pub request_id: Option<u8>,
     pub features: Features,
+}
+
+/// What the library's calls of several steps run on.
+pub struct Handle {
+    pub task: Task,
+    pub wish: Wish,
 }
 
 /// A wait or a hold, which ends when this is dropped.
@@ -54,10 +69,21 @@ impl Task {
 
     /// Gives `None` if the lock is busy or the call fails.
     pub async fn acquire(&self, wish: Wish, policy: WaitPolicy) -> Option<Guard> {
+        self.allow(self.enter(wish, policy)).await?
+    }
+
+    /// Starts to wait, and gives the end of the wait.
+    fn enter(
+        &self,
+        wish: Wish,
+        policy: WaitPolicy,
+    ) -> impl Future<Output = Result<Option<Guard>>> + use<> {
         let guard = self.begin(wish, false, |lock, spec, cx| lock.enter(spec, policy, cx));
-        let verdict = until(|| guard.state.verdict()).await;
-        self.world.borrow().check_verdict(guard.id, policy, &verdict);
-        guard.granted().await
+        async move {
+            let verdict = until(|| guard.state.verdict()).await;
+            guard.task.world.borrow().check_verdict(guard.id, policy, &verdict);
+            guard.granted().await
+        }
     }
 
     pub fn begin(
@@ -97,62 +123,122 @@ impl Task {
     }
 
     /// Sends a request that belongs to no guard.
-    pub async fn request(&self, lock: usize, op: Op) -> Option<Reply> {
+    pub async fn request(&self, lock: usize, op: Op, limit: Option<Duration>) -> Result<Reply> {
         let start = |lock: &mut LockState, caller, cx: &mut _| {
-            lock.request(op, caller, cx);
+            lock.request_within(op, limit, caller, cx);
             Ok(())
         };
         self.call(lock, start).await
     }
 
-    /// Applies an event, and waits for its reply. Gives `None` for an error that may happen.
+    /// Makes a call. Gives `None` for an error that may happen.
+    pub async fn allow<T>(&self, call: impl Future<Output = Result<T>>) -> Option<T> {
+        let since = self.now();
+        call.await.map_err(|error| self.world.borrow().check_error(&error, since)).ok()
+    }
+
+    /// Applies an event, and waits for its reply.
     async fn call(
         &self,
         lock: usize,
         start: impl FnOnce(&mut LockState, ReplyTo, &mut Context) -> Result<()>,
-    ) -> Option<Reply> {
-        let (since, (caller, reply)) = (self.now(), oneshot::channel());
-        let begun =
-            self.world.borrow_mut().apply(self.client, lock, |it, cx| start(it, caller, cx));
-        match begun {
-            Ok(()) => self.allow(reply.await.expect("a caller was dropped with no reply"), since),
-            Err(error) => self.allow(Err(error), since),
+    ) -> Result<Reply> {
+        let (caller, reply) = oneshot::channel();
+        self.world.borrow_mut().apply(self.client, lock, |it, cx| start(it, caller, cx))?;
+        reply.await.expect("a caller was dropped with no reply")
+    }
+}
+
+impl Steps for Handle {
+    type Guard = Guard;
+
+    fn now(&self) -> Instant {
+        let world = self.task.world.borrow();
+        world.clients[self.task.client].show_clock(world.now)
+    }
+
+    fn config(&self) -> Config {
+        self.task.world.borrow().clients[self.task.client].table.cx.config
+    }
+
+    async fn take(&self, key: &Key, policy: WaitPolicy) -> Result<Option<Guard>> {
+        let (wish, since) = (Wish { lock: lock_of(key), ..self.wish }, self.now());
+        loop {
+            match self.task.enter(wish, policy.less(self.now() - since)).await {
+                Err(error) if error.kind() == ErrorKind::Lost => {}
+                taken => return taken,
+            }
         }
     }
 
-    fn allow<T>(&self, result: Result<T>, since: Micros) -> Option<T> {
-        result.map_err(|error: Error| self.world.borrow().check_error(&error, since)).ok()
+    fn take_each(
+        &self,
+        keys: Vec<Key>,
+        policy: WaitPolicy,
+        _: Instant,
+    ) -> Result<impl Iterator<Item = impl Future<Output = Result<Option<Guard>>>>> {
+        let enter = |key| self.task.enter(Wish { lock: lock_of(key), ..self.wish }, policy);
+        Ok(keys.iter().map(enter).collect::<Vec<_>>().into_iter())
+    }
+
+    async fn request(&self, key: &Key, op: Op, limit: Duration) -> Result<Reply> {
+        self.task.request(lock_of(key), op, Some(limit)).await
+    }
+
+    async fn within<T>(&self, limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+        match select(pin!(step), pin!(self.task.sleep(limit.as_micros() as Micros))).await {
+            Either::Left((result, _)) => result,
+            Either::Right(_) => Err(Error::silence()),
+        }
+    }
+}
+
+impl Held for Guard {
+    fn is_held(&self) -> bool {
+        let world = self.task.world.borrow();
+        world.clients[self.task.client].show_clock(world.now);
+        self.state.is_held()
+    }
+
+    fn key_and_state(&self) -> (Key, Arc<GuardState>) {
+        (key(self.lock), self.state.clone())
+    }
+
+    fn apply(&self, event: impl FnOnce(&mut LockState, &GuardState, &mut Context)) {
+        let world = &mut *self.task.world.borrow_mut();
+        world.apply(self.task.client, self.lock, |lock, cx| event(lock, &self.state, cx));
+    }
+
+    async fn confirm(&self, lease: Duration) -> Result<()> {
+        let extend =
+            |lock: &mut LockState, caller, cx: &mut _| lock.extend(&self.state, lease, caller, cx);
+        match self.task.call(self.lock, extend).await? {
+            Reply::Done(false) => Err(Error::lost()),
+            _ => Ok(()),
+        }
     }
 }
 
 impl Guard {
-    pub async fn granted(self) -> Option<Self> {
-        let since = self.task.now();
-        let verdict = until(|| self.state.verdict()).await;
-        self.task.allow(verdict, since)??;
-        self.is_held().then_some(self)
+    /// Gives `None` if the lock is busy, and `Lost` if the hold is over already.
+    pub async fn granted(self) -> Result<Option<Self>> {
+        match until(|| self.state.verdict()).await? {
+            Some(_) if !self.is_held() => Err(Error::lost()),
+            fence => Ok(fence.map(|_| self)),
+        }
     }
 
     pub fn fence(&self) -> i64 {
         self.state.verdict().unwrap().unwrap().unwrap()
     }
 
-    pub fn is_held(&self) -> bool {
-        let world = self.task.world.borrow();
-        world.clients[self.task.client].show_clock(world.now);
-        self.state.is_held()
-    }
-
-    pub fn apply(&self, event: impl FnOnce(&mut LockState, &GuardState, &mut Context)) {
-        let world = &mut *self.task.world.borrow_mut();
-        world.apply(self.task.client, self.lock, |lock, cx| event(lock, &self.state, cx));
-    }
-
     pub async fn call(
         &self,
         start: impl FnOnce(&mut LockState, &GuardState, ReplyTo, &mut Context) -> Result<()>,
     ) -> Option<Reply> {
-        self.task.call(self.lock, |lock, caller, cx| start(lock, &self.state, caller, cx)).await
+        let call =
+            self.task.call(self.lock, |lock, caller, cx| start(lock, &self.state, caller, cx));
+        self.task.allow(call).await
     }
 
     /// From now on, a fault that strikes this guard has met that feature.

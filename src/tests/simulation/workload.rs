@@ -8,14 +8,15 @@ use futures_util::future::select;
 
 use super::plan::{Feature, Features, MILLI, Plan, SECOND, pick, up_to};
 use super::process::key;
-use super::task::{Guard, Task, Wish};
+use super::task::{Guard, Handle, Task, Wish};
+use crate::handle::steps::{Held, Steps};
+use crate::multi::Taking;
+use crate::once::{self, Found};
 use crate::protocol::fence::{full_fence, server_fence};
-use crate::protocol::reply::{Record, Reply};
-use crate::protocol::request::{Grace, Grant, Mode, Op, RecordAction, Transfer};
+use crate::protocol::reply::Reply;
+use crate::protocol::request::{Grant, Mode, Op, Transfer};
 use crate::protocol::token::Permits;
-use crate::state::{HoldSpec, LeaseOptions, Members, WaitPolicy};
-
-const GRACE: Grace = Grace { short: Duration::from_secs(2), long: Duration::from_secs(15) };
+use crate::state::{HoldSpec, LeaseOptions, WaitPolicy};
 
 /// One use of a lock, with its own random numbers.
 struct Job {
@@ -205,63 +206,52 @@ impl Job {
         if self.rng.u8(..4) == 0 {
             let (grant, to, purpose) = (grant.clone(), token.clone(), Transfer::Renew);
             let renew = Op::Transfer { grant, to, lease, purpose, has_details: false };
-            self.task.request(lock, renew).await?;
+            self.task.allow(self.task.request(lock, renew, None)).await?;
         }
         if self.rng.u8(..4) == 0 {
-            return self.task.request(lock, Op::ReleaseTicket { token }).await.map(drop);
+            let release = self.task.request(lock, Op::ReleaseTicket { token }, None);
+            return self.task.allow(release).await.map(drop);
         }
         let wish = Wish { lock, ..self.wish };
         let resumed =
             self.task.begin(wish, true, |lock, spec, cx| lock.resume(grant, fence, spec, cx));
-        self.hold(&resumed.granted().await?).await
+        self.hold(&self.task.allow(resumed.granted()).await??).await
     }
 
-    /// Takes all the locks in order, and ties them together as `lock_many` does.
     async fn lock_many(&mut self) -> Option<()> {
-        let (locks, options) = (self.task.world.borrow().plan.locks, self.wish.hold.options);
-        let mut members: Vec<Guard> = Vec::new();
-        for lock in 0..locks {
-            members.last().inspect(|it| it.apply(|lock, guard, cx| lock.suspend_end(guard, cx)));
-            members.push(self.task.acquire(Wish { lock, ..self.wish }, self.policy).await?);
-        }
-        for member in &members[..locks - 1] {
-            let lease = options.span().map_or(Duration::ZERO, |_| options.first_lease());
-            member.apply(|lock, guard, cx| lock.restart_span(guard, &options, cx));
-            member.call(|lock, guard, caller, cx| lock.extend(guard, lease, caller, cx)).await?;
-        }
-        let states: Vec<_> = members.iter().map(|it| (key(it.lock), it.state.clone())).collect();
-        let group = Members::new(states.into());
-        for member in &members {
-            member.apply(|lock, guard, cx| lock.tie(guard, group.clone(), cx));
-        }
+        let keys: Vec<_> = (0..self.task.world.borrow().plan.locks).map(key).collect();
+        let wait = match self.policy {
+            WaitPolicy::For(wait) | WaitPolicy::WhileServerWorks(wait) => wait,
+            WaitPolicy::Try => Duration::ZERO,
+            _ => Duration::MAX,
+        };
+        let handle = Handle { task: self.task.clone(), wish: self.wish };
+        let (mut taking, since) =
+            (Taking::new(&handle, self.wish.hold.options, wait), self.task.now());
+        let Some(members) = self.task.allow(taking.run(&keys)).await? else {
+            assert!(self.task.world.borrow().has_lasted(since, wait), "a waiter is turned away");
+            return None;
+        };
+        assert!(
+            members.len() == keys.len() && members.iter().all(Guard::is_held),
+            "a member is missing"
+        );
         self.hold(&members[0]).await
     }
 
-    /// Makes an attempt at the job, with the steps of `Once::begin`.
     async fn run_once(&mut self) -> Option<()> {
-        let before = self.record(RecordAction::Read, None).await?;
-        if before.as_ref().is_some_and(|record| !record.left.is_zero()) {
+        let handle = Handle { task: self.task.clone(), wish: self.wish };
+        let job = once::Job { steps: &handle, key: key(self.wish.lock) };
+        let Found::Due(guard) = self.task.allow(job.begin(handle.now(), self.policy)).await? else {
             return None;
-        }
-        let outdated = before.map(|record| record.fence);
-        let guard = self.task.acquire(self.wish, self.policy).await?;
-        let record = self.record(RecordAction::Keep, outdated).await?;
-        if record.is_some_and(|record| Some(record.fence) != outdated) || !guard.is_held() {
-            return None;
-        }
+        };
         self.task.world.borrow().check_due(guard.id);
         self.hold(&guard).await?;
         self.rng.bool().then_some(())?;
         let remember = Duration::from_micros(up_to(&mut self.rng, SECOND));
+        let grace = once::grace(&handle.config());
         let complete =
-            guard.call(|lock, guard, to, cx| lock.complete(guard, remember, GRACE, to, cx));
+            guard.call(|lock, guard, to, cx| lock.complete(guard, remember, grace, to, cx));
         complete.await.map(drop)
-    }
-
-    async fn record(&self, action: RecordAction, known: Option<u64>) -> Option<Option<Record>> {
-        match self.task.request(self.wish.lock, Op::Record { action, known, grace: GRACE }).await? {
-            Reply::Record(record) => Some(record),
-            reply => panic!("{reply:?} is no record"),
-        }
     }
 }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::agenda::Agenda;
 use super::checker::Checker;
-use super::network::{Batch, Vote};
+use super::network::{Batch, Round};
 use super::plan::{Feature, Kind, MILLI, Micros, Plan, SECOND, pick};
 use super::process::{Process, fire_timers, key, lock_of, token_id};
 use super::server::Server;
@@ -29,10 +29,10 @@ macro_rules! trace {
 pub(crate) use trace;
 
 pub enum Event {
-    /// A batch reaches a server. No client waits for the answer to one with no `vote`.
+    /// A batch reaches a server. No client waits for the answer to one with no `round`.
     Request {
         batch: Batch,
-        vote: Option<u64>,
+        round: Option<u64>,
     },
     Client(usize, ClientEvent),
     Fault,
@@ -51,13 +51,14 @@ pub enum Event {
 #[derive(Debug)]
 pub enum ClientEvent {
     Answer {
-        vote: u64,
+        round: u64,
         server: usize,
         outcomes: Vec<Outcome>,
     },
     /// The rest of a quorum have had their time to answer.
-    GraceEnds {
-        vote: u64,
+    PatienceEnds {
+        round: u64,
+        answers: usize,
     },
     Message(Notice),
     MissedMessages,
@@ -73,7 +74,7 @@ pub struct World {
     /// Those that crashed stay in their places.
     pub clients: Vec<Process>,
     pub servers: Vec<Server>,
-    pub votes: BTreeMap<u64, Vote>,
+    pub rounds: BTreeMap<u64, Round>,
     /// Until when a client cannot reach a server.
     pub cuts: BTreeMap<(usize, usize), Micros>,
     /// Each with its lock, and the fence of the guard that made it.
@@ -103,7 +104,7 @@ impl World {
             rng,
             now: 0,
             clients: Vec::new(),
-            votes: BTreeMap::new(),
+            rounds: BTreeMap::new(),
             cuts: BTreeMap::new(),
             tickets: Vec::new(),
             is_traced,
@@ -149,7 +150,7 @@ impl World {
     pub fn is_at_rest(&self) -> bool {
         let is_request = |event: &Event| matches!(event, Event::Request { .. });
         self.clients.iter().all(|it| !it.is_alive || it.table.len() == 0)
-            && self.votes.is_empty()
+            && self.rounds.is_empty()
             && !self.events.iter().any(is_request)
     }
 
@@ -159,7 +160,7 @@ impl World {
         self.now = now;
         self.totals.steps += 1;
         match event {
-            Event::Request { batch, vote } => self.serve(batch, vote),
+            Event::Request { batch, round } => self.serve(batch, round),
             Event::Fault => self.strike(),
             Event::Promotion { server, data } => self.promote(server, data),
             Event::Audit { guard } => self.audit(guard),
@@ -213,8 +214,8 @@ impl World {
             trace!(self, "client {client} gets {event:?}");
         }
         match event {
-            ClientEvent::Answer { vote, server, outcomes } => self.count(vote, server, outcomes),
-            ClientEvent::GraceEnds { vote } => self.decide(vote),
+            ClientEvent::Answer { round, server, outcomes } => self.count(round, server, outcomes),
+            ClientEvent::PatienceEnds { round, answers } => self.close(round, answers),
             ClientEvent::Message(notice) => {
                 self.apply(client, lock_of(&notice.key), |lock, cx| lock.noticed(&notice, cx));
                 if notice.news == News::Recalled {
