@@ -1,4 +1,4 @@
-//! Imports between the library's top-level modules point one way, so there is no circle.
+//! Imports point one way: down the library's layers, and in no circle inside any folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
-use syn::{Attribute, Item, Meta, UseTree};
+use syn::{Attribute, Item, Meta, UseTree, Visibility};
 
 /// From the top down. A module may import only those that come after it.
 #[rustfmt::skip]
@@ -20,90 +20,147 @@ const LAYERS: &[&str] = &[
     "background", "runtime", "waker", "sync", "clock", "owner", "limits", "error",
 ];
 
-/// Walks a crate's modules, skipping those for tests, and notes what each takes from the root.
+/// The path of a module or an item, from the crate's root.
+type Names = Vec<String>;
+
+/// Walks a crate's modules, skipping those for tests, and notes the paths that each one names.
 #[derive(Default)]
 struct Imports {
     source: PathBuf,
-    file: PathBuf,
-    /// The path of the module being walked.
-    module: Vec<String>,
-    top_level: BTreeSet<String>,
-    /// The module behind each name that the root re-exports.
-    reexports: BTreeMap<String, String>,
-    /// The importing top-level module, the name that it takes from the root, and the file.
-    found: BTreeSet<(String, String, PathBuf)>,
+    /// The module being walked.
+    module: Names,
+    modules: BTreeSet<Names>,
+    /// What each name that a `use` brings in stands for.
+    aliases: BTreeMap<Names, Names>,
+    /// A module, and a path that it names. A re-export counts only where its name is used.
+    found: BTreeSet<(Names, Names)>,
 }
 
 impl Imports {
-    fn walk(&mut self, file: PathBuf) {
-        let text = fs::read_to_string(&file).unwrap_or_else(|e| panic!("{}: {e}", file.display()));
-        let outer = std::mem::replace(&mut self.file, file);
-        self.visit_file(&syn::parse_file(&text).expect("the file is valid Rust"));
-        self.file = outer;
+    fn of(root: &Path) -> Self {
+        let mut imports = Self { source: root.parent().unwrap().into(), ..Self::default() };
+        imports.walk(root);
+        assert!(imports.modules.len() > 1, "no modules were found");
+        imports
     }
 
-    /// Notes a path if it passes through the crate's root.
+    fn walk(&mut self, file: &Path) {
+        let text = fs::read_to_string(file).unwrap_or_else(|e| panic!("{}: {e}", file.display()));
+        self.visit_file(&syn::parse_file(&text).expect("the file is valid Rust"));
+    }
+
+    fn absolute(&self, path: &[String]) -> Names {
+        let mut names = self.module.clone();
+        for segment in path {
+            match segment.as_str() {
+                "crate" => names.clear(),
+                "super" => drop(names.pop()),
+                "self" => {}
+                _ => names.push(segment.clone()),
+            }
+        }
+        names
+    }
+
     fn note(&mut self, path: &[String]) {
-        let supers = path.iter().take_while(|segment| *segment == "super").count();
-        let rest = match path {
-            [first, rest @ ..] if first == "crate" => rest,
-            _ if supers == self.module.len() => &path[supers..],
-            _ => return,
-        };
-        if let (Some(importer), Some(name)) = (self.module.first(), rest.first()) {
-            self.found.insert((importer.clone(), name.clone(), self.file.clone()));
+        let names = self.absolute(path);
+        // Outside a `use`, a module's bare name is a variable's, or is part of `pub(crate)`.
+        if !names.is_empty() && !self.modules.contains(&names) {
+            self.found.insert((self.module.clone(), names));
         }
     }
 
-    /// Notes every path in a `use`. Those of the root itself are its re-exports.
-    fn note_use(&mut self, tree: &UseTree, mut path: Vec<String>) {
+    fn note_use(&mut self, tree: &UseTree, mut path: Names, is_reexport: bool) {
         let (name, alias) = match tree {
             UseTree::Path(step) => {
                 path.push(step.ident.to_string());
-                return self.note_use(&step.tree, path);
+                return self.note_use(&step.tree, path, is_reexport);
             }
             UseTree::Group(group) => {
-                return group.items.iter().for_each(|tree| self.note_use(tree, path.clone()));
+                let note = |tree| self.note_use(tree, path.clone(), is_reexport);
+                return group.items.iter().for_each(note);
             }
             UseTree::Name(used) => (used.ident.to_string(), used.ident.to_string()),
             UseTree::Rename(used) => (used.ident.to_string(), used.rename.to_string()),
             UseTree::Glob(_) => ("*".to_owned(), "*".to_owned()),
         };
         path.push(name);
-        if self.module.is_empty() {
-            let module = path.into_iter().find(|segment| segment != "crate" && segment != "self");
-            self.reexports.insert(alias, module.unwrap_or_default());
-        } else {
-            self.note(&path);
+        let target = self.absolute(&path);
+        self.aliases.insert(self.absolute(&[alias]), target.clone());
+        if !is_reexport || !target.starts_with(&self.module) {
+            self.found.insert((self.module.clone(), target));
         }
     }
 
-    /// What is wrong with the imports, if the modules are to stand in this order.
+    /// The module that defines what a path names, and the item's name there.
+    fn home<'a>(&'a self, path: &'a [String]) -> (&'a [String], &'a str) {
+        let depth = (1..=path.len()).take_while(|&n| self.modules.contains(&path[..n])).count();
+        let alias = path
+            .get(..=depth)
+            .and_then(|name| self.aliases.get(name).filter(|target| !target.starts_with(name)));
+        let item = path.get(depth).map_or("self", String::as_str);
+        alias.map_or((&path[..depth], item), |target| self.home(target))
+    }
+
+    /// Each import, as one between two members of the innermost folder that holds both its ends.
+    fn edges(&self) -> BTreeSet<Edge<'_>> {
+        let edges = self.found.iter().map(|(importer, path)| {
+            let (home, item) = self.home(path);
+            let depth = importer.iter().zip(home).take_while(|(one, other)| one == other).count();
+            let [from, to] =
+                [importer, home].map(|it| it.get(depth).map_or(ITSELF, String::as_str));
+            let text = format!("`{}` imports `{}::{item}`", importer.join("::"), home.join("::"));
+            Edge { folder: &home[..depth], from, to, text }
+        });
+        let is_folder = |names: &[String]| self.source.join(names.join("/")).is_dir();
+        edges.filter(|edge| edge.from != edge.to && is_folder(edge.folder)).collect()
+    }
+
+    /// What is wrong with the imports, if the top-level modules are to stand in this order.
     fn faults(&self, layers: &[&str]) -> Vec<String> {
         let rank = |module: &str| layers.iter().position(|layer| *layer == module);
-        let unlisted = self.top_level.iter().filter(|module| rank(module).is_none()).map(|module| {
+        let unlisted = self.modules.iter().filter(|it| it.len() == 1 && rank(&it[0]).is_none());
+        let unlisted = unlisted.map(|module| {
             format!(
-                "`{module}` has no layer: add it to LAYERS in tests/layers.rs, after the modules \
-                 that import it and before those that it imports"
+                "`{}` has no layer: add it to LAYERS in tests/layers.rs, after the modules that \
+                 import it and before those that it imports",
+                module[0]
             )
         });
-        let upward = self.found.iter().filter_map(|(importer, name, file)| {
-            let file = file.strip_prefix(&self.source).unwrap().display();
-            let imported = self.top_level.get(name).or(self.reexports.get(name));
-            let Some(imported) = imported.filter(|module| self.top_level.contains(*module)) else {
-                return Some(format!(
-                    "{file} takes `{name}` from the crate's root, which is above every module"
-                ));
-            };
-            (rank(imported)? < rank(importer)?).then(|| {
-                format!(
-                    "{file} imports `{name}`, but `{imported}` is above `{importer}`: move what \
-                     both need to a lower module"
-                )
-            })
-        });
-        unlisted.chain(upward).collect()
+        let upward = self
+            .edges()
+            .into_iter()
+            .filter(|edge| edge.folder.is_empty() && rank(edge.to) < rank(edge.from));
+        let advice = "from a higher layer: move what both need to a lower module";
+        unlisted.chain(upward.map(|edge| format!("{} {advice}", edge.text))).collect()
     }
+
+    /// The imports that are left once those that begin or end a chain are taken away.
+    fn circles(&self) -> Vec<String> {
+        let mut edges = self.edges();
+        loop {
+            let count = edges.len();
+            let (importers, imported): (BTreeSet<_>, BTreeSet<_>) =
+                edges.iter().map(|it| ((it.folder, it.from), (it.folder, it.to))).unzip();
+            edges.retain(|it| {
+                imported.contains(&(it.folder, it.from)) && importers.contains(&(it.folder, it.to))
+            });
+            if edges.len() == count {
+                return edges.into_iter().map(|edge| edge.text).collect();
+            }
+        }
+    }
+}
+
+/// Stands for a folder's `mod.rs`, or the crate's root, among the folder's members.
+const ITSELF: &str = "";
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Edge<'a> {
+    folder: &'a [String],
+    from: &'a str,
+    to: &'a str,
+    text: String,
 }
 
 /// Whether one of the attributes is a `cfg` that can hold only in tests.
@@ -146,20 +203,20 @@ impl Visit<'_> for Imports {
             return;
         }
         self.module.push(item.ident.to_string());
-        self.top_level.insert(self.module[0].clone());
+        self.modules.insert(self.module.clone());
         if let Some((_, items)) = &item.content {
             items.iter().for_each(|item: &Item| self.visit_item(item));
         } else {
             let path = self.source.join(self.module.join("/"));
             let file = path.with_extension("rs");
-            self.walk(if file.exists() { file } else { path.join("mod.rs") });
+            self.walk(&if file.exists() { file } else { path.join("mod.rs") });
         }
         self.module.pop();
     }
 
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
         if !is_for_tests(&item.attrs) {
-            self.note_use(&item.tree, Vec::new());
+            self.note_use(&item.tree, Vec::new(), !matches!(item.vis, Visibility::Inherited));
         }
     }
 
@@ -186,7 +243,7 @@ impl Visit<'_> for Imports {
                 }
                 TokenTree::Group(group) => {
                     match syn::parse2::<UseTree>(token.clone().into()) {
-                        Ok(tree) if colons == 2 => self.note_use(&tree, path.clone()),
+                        Ok(tree) if colons == 2 => self.note_use(&tree, path.clone(), false),
                         _ => self.visit_token_stream(&group.stream()),
                     }
                     path.clear();
@@ -198,17 +255,23 @@ impl Visit<'_> for Imports {
     }
 }
 
-fn faults(source: &Path, layers: &[&str]) -> Vec<String> {
-    let mut imports = Imports { source: source.to_owned(), ..Imports::default() };
-    imports.walk(source.join("lib.rs"));
-    assert!(imports.top_level.len() > 1, "no modules were found");
-    imports.faults(layers)
+fn imports_of(root: &str) -> Imports {
+    Imports::of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(root))
 }
 
 #[test]
 fn imports_point_down() {
-    let faults = faults(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), LAYERS);
+    let faults = imports_of("src/lib.rs").faults(LAYERS);
     assert!(faults.is_empty(), "\n{}\n", faults.join("\n"));
+}
+
+#[test]
+fn no_folder_has_a_circle() {
+    let mut circles =
+        ["src/lib.rs", "src/bin/redlatch/main.rs"].map(|it| imports_of(it).circles()).concat();
+    // These two folders are not checked yet.
+    circles.retain(|it| !it.starts_with("`state") && !it.starts_with("`driver"));
+    assert!(circles.is_empty(), "these imports go in a circle:\n{}\n", circles.join("\n"));
 }
 
 /// The faults of a crate whose module `low`, below `high`, has this text.
@@ -217,7 +280,7 @@ fn faults_of(low: &str, layers: &[&str]) -> Vec<String> {
     let root = "mod high { use crate::low::Part; } mod low; pub use high::{Thing, Old as New};";
     fs::write(source.path().join("lib.rs"), root).unwrap();
     fs::write(source.path().join("low.rs"), low).unwrap();
-    faults(source.path(), layers)
+    Imports::of(&source.path().join("lib.rs")).faults(layers)
 }
 
 #[test]
@@ -256,4 +319,25 @@ fn documentation_and_tests_may_point_up() {
 #[test]
 fn a_module_needs_a_layer() {
     assert!(faults_of("", &["high"])[0].contains("`low` has no layer"));
+}
+
+#[test]
+fn a_circle_is_found_through_siblings_reexports_and_the_folders_own_file() {
+    for (own, a, b, imports_in_circle) in [
+        ("", "use super::b::B;", "use super::A;", 2),
+        ("", "use super::b::B;", "fn f() { crate::folder::a::f() }", 2),
+        ("struct Own(A);", "use super::b::B;", "use super::Own;", 3),
+        ("struct Own;", "use super::{Own, b::B};", "use super::Own;", 0),
+        ("fn f(a: u8) -> u8 { a }", "use super::f;", "", 0),
+    ] {
+        let source = tempfile::tempdir().unwrap();
+        let write = |file, text: &str| fs::write(source.path().join(file), text).unwrap();
+        fs::create_dir(source.path().join("folder")).unwrap();
+        write("lib.rs", "mod folder;");
+        write("folder/mod.rs", &format!("mod a; mod b; pub use a::A; {own}"));
+        write("folder/a.rs", a);
+        write("folder/b.rs", b);
+        let circles = Imports::of(&source.path().join("lib.rs")).circles();
+        assert_eq!(circles.len(), imports_in_circle, "{circles:?}");
+    }
 }

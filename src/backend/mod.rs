@@ -15,12 +15,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 pub(crate) use memory::Memory;
 pub(crate) use quorum::Quorum;
+pub use server::Credentials;
 pub(crate) use server::{Access, Endpoint, Server, Shared, Topology};
-pub use server::{Credentials, ServerReport};
 use tokio::runtime::Handle;
 
 use crate::clock::Clock;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
@@ -45,6 +45,27 @@ pub enum Health {
     Up,
     /// They are not, and the client keeps trying; or the client is shut down.
     Down,
+}
+
+/// The state of one primary, from [`Client::diagnose`](crate::Client::diagnose).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerReport {
+    /// Its host and port, or the path of its socket.
+    pub address: String,
+    /// Why it could not be examined. The fields below then say nothing.
+    pub error: Option<Error>,
+    /// Whether a message that a script sent to this client arrived. If not, its waiters poll.
+    pub can_notify: bool,
+    /// Its `maxmemory-policy`, unless INFO is denied.
+    pub eviction_policy: Option<String>,
+    /// Whether that policy removes held locks once a memory limit is set and reached.
+    pub may_evict: bool,
+    /// How many replicas are connected to it, unless INFO is denied.
+    pub replicas: Option<u32>,
+    /// Whether it keeps an append-only file, without which a restart forgets held locks. It is
+    /// `None` if INFO is denied or does not say.
+    pub append_only: Option<bool>,
 }
 
 /// How backends differ.

@@ -160,7 +160,7 @@ impl Client {
     ///
     /// Either the ticket is still good, or the lock is released.
     pub async fn resume(&self, ticket: &Ticket) -> Result<MutexGuard> {
-        ticket.resume(&self.options).await
+        ticket.resume(&self.options).await.map(MutexGuard)
     }
 
     /// Makes a [detached](MutexGuard::detach) hold last at least `lease` from now. It never shortens

@@ -8,9 +8,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::MutexGuard;
 use crate::error::{Error, Result};
 use crate::handle::client::ClientInner;
+use crate::handle::guard::RawGuard;
 use crate::handle::options::{Access, HandleOptions};
 use crate::limits::check_lease;
 use crate::protocol::fence::server_fence;
@@ -23,7 +23,7 @@ const VERSION: &str = "rl1.";
 /// Above the length of a ticket with the longest name, prefix, label and request id.
 const MAX_TEXT_BYTES: usize = 10_000;
 
-/// A detached hold, from [`MutexGuard::detach`]. It is good once, for
+/// A detached hold, from [`MutexGuard::detach`](crate::MutexGuard::detach). It is good once, for
 /// [`Client::resume`](crate::Client::resume) or [`Client::release`](crate::Client::release). Until
 /// then, [`Client::renew`](crate::Client::renew) keeps it alive.
 ///
@@ -46,13 +46,13 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub(crate) async fn resume(&self, options: &HandleOptions) -> Result<MutexGuard> {
+    pub(crate) async fn resume(&self, options: &HandleOptions) -> Result<RawGuard> {
         let key = self.key(&options.client)?;
         let (acquisition, since) = options.begin(&key, Access::Write, |lock, spec, cx| {
             lock.resume(self.grant(), self.fence, spec, cx)
         })?;
         let guard = acquisition.granted(Mode::Write, since).await?;
-        guard.map(MutexGuard).ok_or_else(|| Error::lost().about(&key))
+        guard.ok_or_else(|| Error::lost().about(&key))
     }
 
     pub(crate) async fn renew(&self, client: &ClientInner, lease: Duration) -> Result<()> {

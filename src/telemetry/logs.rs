@@ -5,7 +5,7 @@ use std::panic::catch_unwind;
 use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, Span, debug, dispatcher, info, warn};
 
-use super::Event;
+use super::event::{Event, count_dropped};
 use super::worker::{Batch, contain};
 use crate::waker::is_background_thread;
 
@@ -63,7 +63,7 @@ impl Batch for Logs {
         }
         if let Some(subscriber) = last.filter(|_| self.dropped > 0) {
             let count = self.dropped;
-            contain(|| super::count_dropped(count));
+            contain(|| count_dropped(count));
             with(&subscriber, || {
                 warn!(target: "redlatch", count, "events were dropped, because logging is too slow");
             });

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Event;
+use super::event::{Event, count_dropped};
 use super::worker::{Batch, contain};
 
 /// How many samples may wait. Counts take no room, and are never dropped.
@@ -54,7 +54,7 @@ impl Batch for Meters {
             });
         }
         if self.dropped > 0 {
-            super::count_dropped(self.dropped);
+            count_dropped(self.dropped);
         }
     }
 }

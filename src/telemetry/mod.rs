@@ -3,56 +3,20 @@
 //! A subscriber or a recorder is the application's code, and could block or panic. So each is
 //! called on a thread of its own, behind a bounded queue, and can hold up nothing but itself.
 
+mod event;
 mod logs;
 #[cfg(feature = "metrics")]
 mod meters;
 mod worker;
 
 use std::panic::catch_unwind;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+pub(crate) use event::Event;
 use tracing::Span;
 
-use crate::error::Error;
 use crate::protocol::keys::Key;
 use crate::protocol::request::Mode;
-
-#[derive(Clone, Debug)]
-pub(crate) enum Event {
-    Contended {
-        key: Key,
-    },
-    Granted {
-        key: Key,
-        fence: i64,
-        waited: Duration,
-    },
-    Released {
-        key: Key,
-        held: Duration,
-    },
-    /// A call for many locks ran out of time while it waited for this one.
-    GaveUp {
-        key: Key,
-    },
-    RenewalFailed {
-        key: Key,
-        error: Error,
-    },
-    Lost {
-        key: Key,
-        cause: &'static str,
-    },
-    Reconnecting {
-        server: String,
-    },
-    MayEvict {
-        server: String,
-        policy: String,
-    },
-    /// The client's background thread has died.
-    Broken,
-}
 
 /// Where one client's events go.
 #[derive(Clone, Debug, Default)]
@@ -93,10 +57,4 @@ impl Reporter {
 pub(crate) fn waiting(key: &Key, mode: Mode) -> Span {
     catch_unwind(|| tracing::debug_span!(target: "redlatch", "acquire", lock = %key, ?mode))
         .unwrap_or_else(|_| Span::none())
-}
-
-/// How many events were dropped because the subscriber or the recorder fell behind.
-fn count_dropped(_count: u64) {
-    #[cfg(feature = "metrics")]
-    metrics::counter!("redlatch_events_dropped_total").increment(_count);
 }

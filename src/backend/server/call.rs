@@ -10,10 +10,9 @@ use super::cause::Cause;
 use super::connection::Connection;
 use super::fault::Fault;
 use super::node::Node;
-use super::subscriptions::Via;
-use super::wire::{Contact, Envelope};
-use super::{Server, Verdicts};
-use crate::backend::{Backend, RunOn};
+use super::routes::Routes;
+use super::wire::{Contact, Envelope, Verdicts, Via};
+use crate::backend::RunOn;
 use crate::error::Error;
 use crate::protocol::request::{Kind, Op, Request, Transfer, Wait};
 
@@ -23,8 +22,9 @@ const MAX_HOPS: usize = 5;
 /// With a round trip this long, a client that is exiting may have time for only one.
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(100);
 
+/// How to send a call. A redirection or a missing script changes it for the next hop.
 #[derive(Clone, Copy)]
-struct Attempt {
+struct SendOptions {
     run_on: RunOn,
     stale_after: Option<Duration>,
     /// A cluster has redirected this one call, and wants ASKING before it.
@@ -33,10 +33,10 @@ struct Attempt {
     in_full: bool,
 }
 
-impl Attempt {
+impl SendOptions {
     /// Whether to send the script itself, which costs bytes and saves a round trip on a server that
-    /// has not cached it. Over a slow network a release cannot afford that round trip, and a repeat
-    /// that needed it could take the lock again after its release.
+    /// has not cached it. Over a slow network a release cannot afford that round trip, and a
+    /// repeated acquire that needed one could take the lock again after its release.
     fn sends_in_full(&self, connection: &Connection, kind: Kind) -> bool {
         let is_urgent = matches!(kind, Kind::Release | Kind::Complete | Kind::Transfer)
             || self.stale_after.is_some();
@@ -49,9 +49,9 @@ impl Attempt {
 /// How much a request needs the client to be subscribed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Listening {
-    /// It is not worth a round trip: most locks are free, and a renewal must not wait.
+    /// Subscribing is not worth a round trip: most locks are free, and a renewal must not wait.
     IfAlready,
-    /// It has found its lock busy, or its hold may linger.
+    /// The client subscribes first: the request has found its lock busy, or its hold may linger.
     First,
 }
 
@@ -69,31 +69,31 @@ impl Listening {
     }
 }
 
-impl Server {
+impl Routes {
     /// Makes one script call, wherever the cluster sends it.
     pub(super) async fn run(&self, requests: &[Request], run_on: RunOn) -> Result<Verdicts, Fault> {
         let Some(first) = requests.first() else {
             return Ok(Vec::new());
         };
-        let mut node = self.routes.node(|| first.key.slot()).await?;
+        let mut node = self.node(|| first.key.slot()).await?;
         let stale_after = requests.iter().filter_map(|request| request.stale_after).min();
         if stale_after.is_some() {
-            self.routes.ask_for_refresh();
+            self.ask_for_refresh();
         }
-        let mut attempt = Attempt { run_on, stale_after, asking: false, in_full: false };
+        let mut options = SendOptions { run_on, stale_after, asking: false, in_full: false };
         for _ in 0..MAX_HOPS {
-            let learn = |fault| self.routes.learn(&node, fault);
-            let fault = match self.run_on(&node, requests, attempt).await {
+            let learn = |fault| self.learn(&node, fault);
+            let fault = match self.run_on(&node, requests, options).await {
                 Ok(verdicts) => {
                     return Ok(verdicts.into_iter().map(|it| it.map_err(learn)).collect());
                 }
                 Err(fault) => learn(fault),
             };
             match &fault.cause {
-                Cause::NoScript => attempt.in_full = true,
+                Cause::NoScript => options.in_full = true,
                 Cause::Redirect { host, port, asking } => {
-                    node = self.routes.node_at(node.endpoint.at(host, *port));
-                    attempt.asking = *asking;
+                    node = self.node_at(node.endpoint.at(host, *port));
+                    options.asking = *asking;
                 }
                 _ => return Err(fault),
             }
@@ -105,24 +105,24 @@ impl Server {
         &self,
         node: &Arc<Node>,
         requests: &[Request],
-        attempt: Attempt,
+        options: SendOptions,
     ) -> Result<Verdicts, Fault> {
         let (kind, slot) = (requests[0].op.kind(), self.shard(&requests[0].key));
         // The batch was made up before the shards were known.
-        if self.routes.is_sharded() && requests.iter().any(|request| request.key.slot() != slot) {
+        if self.is_sharded() && requests.iter().any(|request| request.key.slot() != slot) {
             return Err(Cause::CrossSlot.into());
         }
         let needs_trial = requests.iter().any(|request| needs_trial(&request.op));
         if needs_trial && !node.passed_trial() {
-            Box::pin(node.pass_trial(slot, attempt.stale_after)).await?;
+            Box::pin(node.pass_trial(slot, options.stale_after)).await?;
         }
-        let names = &self.shared().names;
+        let names = &self.shared.names;
         let need = requests.iter().map(|request| Listening::of(&request.op)).max().flatten();
         let slot_channel =
-            (slot != 0 && need.is_some()).then(|| names.channel(slot, &self.shared().client_id));
+            (slot != 0 && need.is_some()).then(|| names.channel(slot, &self.shared.client_id));
         let channel = slot_channel.as_deref().unwrap_or(&self.channel);
         let contact = match need {
-            Some(need) => Some(self.contact(node, channel, need, attempt.stale_after).await?),
+            Some(need) => Some(self.contact(node, channel, need, options.stale_after).await?),
             None => None,
         };
         let envelope = Envelope {
@@ -132,14 +132,14 @@ impl Server {
             declares_all_keys: node.needs_declared_keys.load(Relaxed),
         };
 
-        let connection = node.connection(attempt.run_on, attempt.stale_after).await?;
+        let connection = node.connection(options.run_on, options.stale_after).await?;
         // A silent connection may just have been replaced, by one that leads to another server.
         if needs_trial && !node.passed_trial() {
             Box::pin(node.pass_trial(slot, None)).await?;
         }
-        let in_full = attempt.sends_in_full(&connection, kind);
+        let in_full = options.sends_in_full(&connection, kind);
         let call = envelope.call(kind, requests, in_full);
-        let reply = if attempt.asking {
+        let reply = if options.asking {
             let replies =
                 connection.send_all(redis::pipe().cmd("ASKING").add_command(call), 2).await;
             replies?.pop().unwrap_or(Value::Nil)
@@ -156,8 +156,8 @@ impl Server {
                 verdict.iter_mut().for_each(|reply| node.polling.review(request, reply));
             }
         }
-        if self.shared().min_replicas > 0 {
-            Box::pin(self.confirm(node, requests, &mut verdicts, attempt.asking)).await;
+        if self.shared.min_replicas > 0 {
+            Box::pin(node.confirm(slot, requests, &mut verdicts, options.asking)).await;
         }
         Ok(verdicts)
     }
@@ -170,8 +170,8 @@ impl Server {
         need: Listening,
         stale_after: Option<Duration>,
     ) -> Result<Contact<'c>, Fault> {
-        let is_cluster = self.routes.is_cluster();
-        let via = if self.routes.is_sharded() && !is_cluster {
+        let is_cluster = self.is_cluster();
+        let via = if self.is_sharded() && !is_cluster {
             // Behind a sharding proxy, a script cannot tell who listens.
             Some(Via::Polling)
         } else if need == Listening::IfAlready {

@@ -10,12 +10,14 @@ use redis::{Cmd, Pipeline, PushInfo, PushKind, RedisResult, Value};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, SetOnce};
 
+use super::cause::Cause;
 use super::dial::connect;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
-use super::handshake::Handshake;
+use super::handshake::{Findings, Greeting, Handshake, hello, trial};
+use super::shared::Shared;
 use super::subscriptions::Subscriptions;
-use super::{Shared, wire};
+use super::wire;
 use crate::error::Error;
 use crate::protocol::request::Kind;
 use crate::sync::Mutex;
@@ -32,7 +34,7 @@ pub(super) struct Connection {
     pub subscriptions: Subscriptions,
     socket: SetOnce<Result<MultiplexedConnection, Fault>>,
     started: Instant,
-    /// Multiplies how long it may take to open before another is tried.
+    /// Multiplies how long this connection may take to open before another is tried.
     slack: u32,
     is_retired: AtomicBool,
     /// Since when a reply has been owed with none arriving. Nothing else reveals a connection that
@@ -132,7 +134,7 @@ impl Connection {
         self.heard.notify_waiters();
     }
 
-    /// Returns `true` the first time that it is asked about a kind of request.
+    /// Whether this is the first request of its kind on this connection. It counts as sent.
     pub(super) fn is_first_use(&self, kind: Kind) -> bool {
         let bit = 1 << kind as u64;
         self.sent_scripts.load(Relaxed) & bit == 0
@@ -167,7 +169,7 @@ impl Connection {
         self.await_reply(socket.send_packed_commands(commands, 0, count)).await
     }
 
-    /// The same, but it waits out a stall, unless the connection is replaced meanwhile.
+    /// As `exchange`, but it waits out a stall, unless the connection is replaced meanwhile.
     pub(super) async fn exchange_patiently(
         &self,
         commands: &Pipeline,
@@ -242,5 +244,61 @@ impl Connection {
             }
             _ => {}
         }
+    }
+}
+
+/// The handshake.
+impl Connection {
+    /// Runs once, when the attempt to connect has ended.
+    async fn greet(&self) {
+        let sent = Instant::now();
+        let greeting = self.send(&hello()).await.and_then(|reply| Greeting::read(&reply));
+        match greeting {
+            Ok(_) => *self.handshake.round_trip.lock() = Some(sent.elapsed()),
+            Err(_) => self.retire(),
+        }
+        let _ = self.handshake.greeting.set(greeting.map_err(Fault::before_sending));
+    }
+
+    pub(super) async fn greeting(&self) -> Result<Greeting, Fault> {
+        if let Some(greeting) = self.handshake.greeting.get() {
+            return greeting.clone();
+        }
+        self.opened().await?;
+        self.shared.in_time(self.handshake.greeting.wait()).await.map_err(Fault::unsent)?.clone()
+    }
+
+    /// Fails unless the server was a primary when this connection opened.
+    pub(super) async fn require_primary(&self) -> Result<(), Fault> {
+        self.greeting().await?.require_primary()
+    }
+
+    /// Checks that the server answers, serves commands, and is still a primary. A demotion leaves
+    /// connections open, and a replica that allows writes would go on granting locks.
+    pub(super) async fn heartbeat(&self) -> Result<(), Fault> {
+        let sent = Instant::now();
+        let replies = self.send_all(redis::pipe().add_command(hello()).cmd("PING"), 2).await;
+        let greeting = match replies {
+            // An ACL may deny PING, or it may be renamed, and locks work without it.
+            Err(Fault { cause: Cause::Denied | Cause::UnknownCommand, .. }) => {
+                self.send(&hello()).await?
+            }
+            replies => {
+                let replies = replies?;
+                *self.handshake.round_trip.lock() = Some(sent.elapsed());
+                replies.into_iter().next().unwrap_or(Value::Nil)
+            }
+        };
+        if Greeting::read(&greeting)?.is_replica { Err(Cause::NotPrimary.into()) } else { Ok(()) }
+    }
+
+    /// Runs the trial with keys in `slot`, unless it has passed on this connection already.
+    pub(super) async fn pass_trial(self: &Arc<Self>, slot: u16) -> Result<Findings, Fault> {
+        let this = self.clone();
+        let run = async move { Findings::read(this.send(&trial(&this.shared, slot)).await) };
+        self.handshake.trial.start(&self.shared, run);
+        self.require_primary().await?;
+        let findings = self.handshake.trial.result().await;
+        findings.unwrap_or_else(|| Err(Cause::Connection.into())).map_err(Fault::before_sending)
     }
 }

@@ -3,9 +3,11 @@
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, PushInfo};
 
-use super::Shared;
-use super::endpoint::{Credentials, Endpoint, Login};
+use super::access::Login;
+use super::credentials::Credentials;
+use super::endpoint::Endpoint;
 use super::fault::Fault;
+use super::shared::Shared;
 use crate::error::ErrorKind;
 
 /// Connects and logs in, within the response timeout. A credentials provider has a limit of its own.

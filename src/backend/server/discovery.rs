@@ -9,14 +9,11 @@ use redis::Value;
 
 use super::endpoint::Endpoint;
 use super::node::Node;
-use super::report::text;
-use super::routes::{ALL_SLOTS, Map, Routes};
-use super::{sentinel, wire};
+use super::routes::{ALL_SLOTS, Map, Routes, SEARCH_PAUSE};
+use super::sentinel;
+use super::wire::{self, text};
 use crate::backend::RunOn;
 use crate::error::{Error, Result};
-
-/// The least time between two searches.
-pub(super) const SEARCH_PAUSE: Duration = Duration::from_millis(50);
 
 /// If a node takes this long to send the cluster's map, the next node is asked as well.
 const STAGGER: Duration = Duration::from_millis(50);

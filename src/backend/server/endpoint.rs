@@ -1,93 +1,14 @@
 //! Where a server is, and how to be let in.
 
-use std::fmt;
-use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
 use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo, ProtocolVersion};
 
-use super::provider::Provider;
+use super::access::{Access, Login};
+use super::credentials::Credentials;
 #[cfg(feature = "tls")]
-use super::tls::{Tls, TlsOptions};
+use super::tls::Tls;
 use super::url;
-use crate::background::BackgroundHandle;
 use crate::error::{Error, Result};
-
-/// A user and password, or a token in the password's place.
-#[derive(Clone)]
-pub struct Credentials {
-    pub(super) user: Option<String>,
-    password: String,
-}
-
-impl Credentials {
-    /// Those of an ACL user.
-    pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
-        Self { user: Some(user.into()), password: password.into() }
-    }
-
-    /// The default user's password, as set by `requirepass`.
-    pub fn password(password: impl Into<String>) -> Self {
-        Self { user: None, password: password.into() }
-    }
-}
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
-    }
-}
-
-/// Credentials from the builder, which take the place of any in the URL.
-#[derive(Clone)]
-pub(super) enum Login {
-    Fixed(Credentials),
-    Provided(Arc<Provider>),
-}
-
-/// What the builder adds to a URL.
-#[derive(Clone, Default)]
-pub(crate) struct Access {
-    pub(super) login: Option<Login>,
-    /// The client's prefix and the name that sentinels are asked for. A URL may repeat them.
-    pub prefix: Vec<u8>,
-    pub primary_name: Option<String>,
-    #[cfg(feature = "tls")]
-    pub tls: TlsOptions,
-}
-
-impl Access {
-    pub(crate) fn log_in_with(&mut self, credentials: Credentials) {
-        self.login = Some(Login::Fixed(credentials));
-    }
-
-    /// Runs `connect`, and runs it again if its time went to a slow credentials provider.
-    pub(crate) async fn outwait_provider<F: Future<Output = Result<()>>>(
-        &self,
-        background: &BackgroundHandle,
-        connect: impl Fn() -> F,
-    ) -> Result<()> {
-        match (connect().await, &self.login) {
-            (Err(error), Some(Login::Provided(provider))) if error.is_unavailable() => {
-                if provider.is_running() {
-                    provider.ask(background).await?;
-                } else if provider.recent().is_none() {
-                    return Err(error);
-                }
-                connect().await
-            }
-            (result, _) => result,
-        }
-    }
-
-    pub(crate) fn log_in_through(
-        &mut self,
-        provider: impl Fn() -> BoxFuture<'static, Result<Credentials>> + Send + Sync + 'static,
-    ) {
-        self.login = Some(Login::Provided(Arc::new(Provider::new(Box::new(provider)))));
-    }
-}
 
 /// One server's address, with all that is needed to connect to it.
 #[derive(Clone)]
@@ -103,7 +24,7 @@ impl Endpoint {
     pub(crate) fn parse(url: &str, access: &Access) -> Result<Self> {
         let info = url::parse(url, access)?;
         #[cfg(feature = "tls")]
-        let tls = access.tls.for_url(matches!(info.addr(), ConnectionAddr::TcpTls { .. }))?;
+        let tls = Tls::for_url(&access.tls, matches!(info.addr(), ConnectionAddr::TcpTls { .. }))?;
         if let Some(Login::Provided(provider)) = &access.login {
             provider.start()?;
         }

@@ -4,17 +4,16 @@
 //! connection also runs `lua/trial.lua`, without waiting for that answer. A renewal or a release
 //! waits for neither before it is sent, but its reply counts only if the server is a primary.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use redis::{Cmd, Value};
 use tokio::sync::SetOnce;
 
 use super::cause::Cause;
-use super::connection::Connection;
 use super::fault::Fault;
 use super::joint::JointTask;
-use super::report::field;
+use super::shared::Shared;
+use super::wire::field;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::scripts;
 use crate::sync::Mutex;
@@ -24,9 +23,9 @@ const LARGE: i64 = (1 << 52) + 1;
 
 #[derive(Default)]
 pub(super) struct Handshake {
-    greeting: SetOnce<Result<Greeting, Fault>>,
-    trial: JointTask<Findings>,
-    round_trip: Mutex<Option<Duration>>,
+    pub greeting: SetOnce<Result<Greeting, Fault>>,
+    pub trial: JointTask<Findings>,
+    pub round_trip: Mutex<Option<Duration>>,
 }
 
 /// What a server says in answer to `HELLO 3`.
@@ -44,7 +43,7 @@ pub(super) struct Findings {
 }
 
 impl Greeting {
-    fn read(reply: &Value) -> Result<Self, Fault> {
+    pub(super) fn read(reply: &Value) -> Result<Self, Fault> {
         // A proxy may accept HELLO 3 and go on in RESP2, where messages look like replies.
         if !matches!(reply, Value::Map(_)) {
             return Err(Cause::NoResp3.into());
@@ -58,7 +57,7 @@ impl Greeting {
     }
 
     /// A cluster's replica is let through, since it redirects every request to its primary.
-    fn require_primary(self) -> Result<(), Fault> {
+    pub(super) fn require_primary(self) -> Result<(), Fault> {
         if self.is_replica && !self.is_cluster { Err(Cause::NotPrimary.into()) } else { Ok(()) }
     }
 }
@@ -79,71 +78,22 @@ impl Handshake {
     }
 }
 
-impl Connection {
-    /// Runs once, when the attempt to connect has ended.
-    pub(super) async fn greet(&self) {
-        let sent = Instant::now();
-        let greeting = self.send(&hello()).await.and_then(|reply| Greeting::read(&reply));
-        match greeting {
-            Ok(_) => *self.handshake.round_trip.lock() = Some(sent.elapsed()),
-            Err(_) => self.retire(),
-        }
-        let _ = self.handshake.greeting.set(greeting.map_err(Fault::before_sending));
-    }
+/// The call of the trial, with keys in `slot`.
+pub(super) fn trial(shared: &Shared, slot: u16) -> Cmd {
+    let stem = shared.names.absent(slot);
+    let key = |end: &[u8]| [&stem, b"trial:".as_slice(), shared.client_id.as_bytes(), end].concat();
+    let mut call = redis::cmd("EVAL");
+    call.arg(scripts::TRIAL.source).arg(1).arg(key(b"")).arg(key(b":undeclared"));
+    call
+}
 
-    pub(super) async fn greeting(&self) -> Result<Greeting, Fault> {
-        if let Some(greeting) = self.handshake.greeting.get() {
-            return greeting.clone();
-        }
-        self.opened().await?;
-        self.shared.in_time(self.handshake.greeting.wait()).await.map_err(Fault::unsent)?.clone()
-    }
-
-    /// Fails unless the server was a primary when this connection opened.
-    pub(super) async fn require_primary(&self) -> Result<(), Fault> {
-        self.greeting().await?.require_primary()
-    }
-
-    /// Checks that the server answers, serves commands, and is still a primary. A demotion leaves
-    /// connections open, and a replica that allows writes would go on granting locks.
-    pub(super) async fn heartbeat(&self) -> Result<(), Fault> {
-        let sent = Instant::now();
-        let replies = self.send_all(redis::pipe().add_command(hello()).cmd("PING"), 2).await;
-        let greeting = match replies {
-            // An ACL may deny PING, or it may be renamed, and locks work without it.
-            Err(Fault { cause: Cause::Denied | Cause::UnknownCommand, .. }) => {
-                self.send(&hello()).await?
-            }
-            replies => {
-                let replies = replies?;
-                *self.handshake.round_trip.lock() = Some(sent.elapsed());
-                replies.into_iter().next().unwrap_or(Value::Nil)
-            }
-        };
-        if Greeting::read(&greeting)?.is_replica { Err(Cause::NotPrimary.into()) } else { Ok(()) }
-    }
-
-    /// Runs the trial with keys in `slot`, unless it has passed on this connection already.
-    pub(super) async fn pass_trial(self: &Arc<Self>, slot: u16) -> Result<Findings, Fault> {
-        let this = self.clone();
-        self.handshake.trial.start(&self.shared, async move { this.run_trial(slot).await });
-        self.require_primary().await?;
-        let findings = self.handshake.trial.result().await;
-        findings.unwrap_or_else(|| Err(Cause::Connection.into())).map_err(Fault::before_sending)
-    }
-
-    async fn run_trial(&self, slot: u16) -> Result<Findings, Fault> {
-        let key = |end: &[u8]| {
-            let stem = self.shared.names.absent(slot);
-            [&stem, b"trial:".as_slice(), self.shared.client_id.as_bytes(), end].concat()
-        };
-        let mut call = redis::cmd("EVAL");
-        call.arg(scripts::TRIAL.source).arg(1).arg(key(b"")).arg(key(b":undeclared"));
-        let fault = match self.send(&call).await {
+impl Findings {
+    pub(super) fn read(reply: Result<Value, Fault>) -> Result<Self, Fault> {
+        let fault = match reply {
             Ok(Value::BulkString(text)) => Fault::from_text(&String::from_utf8_lossy(&text)),
             Ok(reply) => match redis::from_redis_value::<(i64, bool)>(reply) {
                 Ok((LARGE, allows_undeclared_keys)) => {
-                    return Ok(Findings { needs_declared_keys: !allows_undeclared_keys });
+                    return Ok(Self { needs_declared_keys: !allows_undeclared_keys });
                 }
                 _ => Fault::from_text("a script's large number does not arrive whole"),
             },
@@ -158,7 +108,7 @@ impl Connection {
 }
 
 /// A bare `HELLO` would switch some servers back to RESP2.
-fn hello() -> Cmd {
+pub(super) fn hello() -> Cmd {
     let mut hello = redis::cmd("HELLO");
     hello.arg(3);
     hello

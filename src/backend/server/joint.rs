@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::SetOnce;
 
-use super::Shared;
 use super::fault::Fault;
+use super::shared::Shared;
 use crate::error::Error;
 use crate::sync::Mutex;
 

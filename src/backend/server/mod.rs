@@ -1,16 +1,28 @@
 //! The backend for any deployment in which each lock has one primary: a single server, a
 //! cluster, or a primary that sentinels watch.
+//!
+//! Imports point down through these layers:
+//!
+//! 1. [`Server`] makes a `call`, and starts `discovery` (with `sentinel`).
+//! 2. `routes` knows which node has which slot.
+//! 3. `listening`, `replicas`, `heartbeat`, `report` and `scan` each do one job on a node.
+//! 4. A `node` has `polling` and a few connections, some of them `reconnecting`.
+//! 5. A `connection` has a `handshake` and `subscriptions`, and is opened by `dial`.
+//! 6. The basics: `endpoint` and its parts, `wire`, `joint`, `shared`, `fault` and `cause`.
 
+mod access;
 mod call;
 mod cause;
 mod connection;
+mod credentials;
 mod dial;
 mod discovery;
 mod endpoint;
 mod fault;
 mod handshake;
+mod heartbeat;
 mod joint;
-mod monitor;
+mod listening;
 mod node;
 mod polling;
 mod provider;
@@ -20,81 +32,46 @@ mod report;
 mod routes;
 mod scan;
 mod sentinel;
+mod shared;
 mod subscriptions;
 #[cfg(feature = "tls")]
 mod tls;
 mod url;
 pub(super) mod wire;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use access::Access;
 use async_trait::async_trait;
 use cause::Cause;
+pub use credentials::Credentials;
 pub(crate) use discovery::Topology;
-pub use endpoint::Credentials;
-pub(crate) use endpoint::{Access, Endpoint};
+pub(crate) use endpoint::Endpoint;
 use fault::Fault;
 use futures_util::future::{join_all, try_join_all};
 use node::Node;
-pub use report::ServerReport;
 use routes::Routes;
-use subscriptions::Via;
+pub(crate) use shared::Shared;
 use tokio::runtime::Handle;
+use wire::Via;
 
-use super::{Backend, Capabilities, EventSink, Health, RunOn};
-use crate::background::BackgroundHandle;
-use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::keys::{Key, Namespace};
-use crate::protocol::reply::{Outcome, Reply};
+use super::{Backend, Capabilities, Health, RunOn, ServerReport};
+use crate::error::{ErrorKind, Result};
+use crate::protocol::keys::Key;
+use crate::protocol::reply::Outcome;
 use crate::protocol::request::Request;
 use crate::runtime::callers_runtime;
-use crate::sync::Mutex;
-use crate::telemetry::Reporter;
-
-/// What came of each request in a batch.
-type Verdicts = Vec<Result<Reply, Fault>>;
-
-/// What all the connections of one client have in common.
-pub(crate) struct Shared {
-    pub background: BackgroundHandle,
-    pub events: Weak<dyn EventSink>,
-    pub reporter: Reporter,
-    pub names: Namespace,
-    pub client_id: String,
-    /// Names the servers in messages.
-    pub description: String,
-    pub response_timeout: Duration,
-    pub min_replicas: u32,
-    pub warned_of_eviction: AtomicBool,
-    /// The run ids of a quorum's servers.
-    pub voters: Mutex<Vec<String>>,
-}
-
-impl Shared {
-    async fn in_time<T>(&self, future: impl Future<Output = T>) -> Result<T> {
-        self.background.timeout(self.response_timeout, future).await.ok_or_else(Error::silence)
-    }
-
-    fn missed_notices(&self) {
-        if let Some(events) = self.events.upgrade() {
-            events.missed_notices();
-        }
-    }
-}
 
 pub(crate) struct Server {
     routes: Arc<Routes>,
-    /// The channel for all locks on a server without shards.
-    channel: Vec<u8>,
 }
 
 impl Server {
     pub(crate) fn new(topology: Topology, shared: &Arc<Shared>) -> Self {
         let routes = Routes::new(shared.clone());
         shared.background.spawn(discovery::follow(topology, routes.clone()));
-        Self { routes, channel: shared.names.channel(0, &shared.client_id) }
+        Self { routes }
     }
 
     fn shared(&self) -> &Shared {
@@ -114,8 +91,8 @@ impl Server {
         Ok((facts, via != Via::Polling))
     }
 
-    /// Fails if a server is out of reach, is no primary, or cannot run the scripts. One that only
-    /// refuses them for now, for its ACL or its state, is left to tell that to a call for a lock.
+    /// Fails if a server is out of reach, is no primary, or cannot run the scripts. If it only refuses
+    /// them for now, for its ACL or its state, the next call for a lock reports that.
     async fn require_fit(&self, node: &Node) -> Result<()> {
         match self.routes.pass_trial(node).await {
             Err(fault)
@@ -139,11 +116,11 @@ impl Backend for Server {
     }
 
     async fn call(&self, requests: &[Request], run_on: RunOn) -> Vec<Outcome> {
-        match self.run(requests, run_on).await {
+        match self.routes.run(requests, run_on).await {
             Ok(verdicts) => {
                 verdicts.into_iter().map(|verdict| verdict.map_err(|fault| fault.failure)).collect()
             }
-            // What cannot run together may run alone.
+            // Requests that cannot run together may run alone.
             Err(Fault { cause: Cause::Migrating | Cause::CrossSlot | Cause::Denied, .. })
                 if requests.len() > 1 =>
             {
@@ -154,7 +131,7 @@ impl Backend for Server {
     }
 
     fn shard(&self, key: &Key) -> u16 {
-        if self.routes.is_sharded() { key.slot() } else { 0 }
+        self.routes.shard(key)
     }
 
     fn health(&self) -> Health {

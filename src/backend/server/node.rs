@@ -7,17 +7,16 @@ use std::time::Duration;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Shared;
 use super::connection::Connection;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
-use super::monitor::Status;
 use super::polling::Polling;
 use super::reconnecting::Reconnecting;
-use crate::backend::RunOn;
+use super::shared::Shared;
+use crate::backend::{Health, RunOn};
 use crate::sync::Mutex;
 
-/// WAIT stalls its connection, so it gets others than the rest, and at most this many.
+/// WAIT stalls its connection, so it has connections of its own, at most this many.
 const WAIT_CONNECTIONS: usize = 4;
 
 pub(super) struct Node {
@@ -41,20 +40,21 @@ impl Node {
     pub(super) fn new(endpoint: Endpoint, shared: &Arc<Shared>) -> Arc<Self> {
         Arc::new(Self {
             address: endpoint.address(),
-            endpoint,
             shared: shared.clone(),
             status: Status::default(),
             polling: Polling::default(),
             needs_declared_keys: AtomicBool::new(false),
-            background: Reconnecting::default(),
-            cluster_listener: Reconnecting::default(),
+            background: Reconnecting::new(&endpoint, shared),
+            cluster_listener: Reconnecting::new(&endpoint, shared),
             on_caller: Mutex::default(),
             idle_for_wait: Mutex::default(),
             wait_permits: Semaphore::new(WAIT_CONNECTIONS),
+            endpoint,
         })
     }
 
-    /// The connection for a request. The background one serves a caller whose own is not ready.
+    /// The connection for a request. The background connection serves a caller whose own
+    /// connection is not ready.
     pub(super) async fn connection(
         &self,
         run_on: RunOn,
@@ -65,7 +65,7 @@ impl Node {
         }
         match (run_on == RunOn::Caller).then(|| self.callers_connection()).flatten() {
             Some(connection) => Ok(connection),
-            None => self.background.get(self, stale_after).await,
+            None => self.background.get(stale_after).await,
         }
     }
 
@@ -76,7 +76,7 @@ impl Node {
         slot: u16,
         stale_after: Option<Duration>,
     ) -> Result<(), Fault> {
-        let findings = self.background.get(self, stale_after).await?.pass_trial(slot).await?;
+        let findings = self.background.get(stale_after).await?.pass_trial(slot).await?;
         self.needs_declared_keys.fetch_or(findings.needs_declared_keys, Relaxed);
         self.status.set_up(true);
         Ok(())
@@ -99,7 +99,7 @@ impl Node {
     pub(super) async fn wait_connection(&self) -> (Arc<Connection>, Option<SemaphorePermit<'_>>) {
         let permit = self.wait_permits.acquire().await.ok();
         let idle = self.idle_for_wait.lock().pop().filter(|connection| connection.is_open());
-        (idle.unwrap_or_else(|| self.open(None)), permit)
+        (idle.unwrap_or_else(|| self.background.open(None)), permit)
     }
 
     pub(super) fn reuse(&self, wait_connection: Arc<Connection>) {
@@ -123,12 +123,6 @@ impl Node {
         }
     }
 
-    /// Starts a connection on the background thread.
-    pub(super) fn open(&self, replaces: Option<&Connection>) -> Arc<Connection> {
-        let runtime = self.shared.background.handle();
-        Connection::open(self.endpoint.clone(), &self.shared, runtime, replaces)
-    }
-
     /// The current runtime's connection if it is ready. Opens one for later calls if there is none.
     fn callers_connection(&self) -> Option<Arc<Connection>> {
         let here = Handle::try_current().ok()?;
@@ -143,6 +137,29 @@ impl Node {
                 *slot = Some((here.id(), connection));
                 None
             }
+        }
+    }
+}
+
+/// What the latest check of a server found.
+#[derive(Default)]
+pub(super) struct Status {
+    pub is_monitored: AtomicBool,
+    is_known: AtomicBool,
+    is_up: AtomicBool,
+}
+
+impl Status {
+    pub(super) fn set_up(&self, is_up: bool) {
+        self.is_up.store(is_up, Relaxed);
+        self.is_known.store(true, Relaxed);
+    }
+
+    pub(super) fn health(&self) -> Health {
+        match (self.is_up.load(Relaxed), self.is_known.load(Relaxed)) {
+            (true, _) => Health::Up,
+            (false, true) => Health::Down,
+            (false, false) => Health::Connecting,
         }
     }
 }

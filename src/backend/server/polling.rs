@@ -40,8 +40,8 @@ struct State {
 }
 
 impl Polling {
-    /// Learns from the reply to a subscribed waiter, and has it poll if messages are not to be
-    /// relied on. It stays subscribed, since some releasing clients may be able to publish.
+    /// Learns from the reply to a subscribed waiter, and has the waiter poll if messages are not to
+    /// be relied on. The client stays subscribed, since some releasing clients may publish.
     pub(super) fn review(&self, request: &Request, reply: &mut Reply) {
         let Op::Acquire { wait, .. } = request.op else { return };
         let was_in_queue = matches!(wait, Wait::Again { place } if place > 0);

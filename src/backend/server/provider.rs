@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use tokio::sync::{SetOnce, mpsc};
 
-use super::endpoint::Credentials;
+use super::credentials::Credentials;
 use crate::background::BackgroundHandle;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::Mutex;

@@ -9,13 +9,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connection::Connection;
+use super::endpoint::Endpoint;
 use super::fault::Fault;
-use super::node::Node;
+use super::shared::Shared;
 use crate::sync::Mutex;
 use crate::telemetry::Event;
 
-#[derive(Default)]
-pub(super) struct Reconnecting(Mutex<State>);
+pub(super) struct Reconnecting {
+    endpoint: Endpoint,
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+}
 
 #[derive(Default)]
 struct State {
@@ -25,18 +29,27 @@ struct State {
 }
 
 impl Reconnecting {
+    pub(super) fn new(endpoint: &Endpoint, shared: &Arc<Shared>) -> Self {
+        Self { endpoint: endpoint.clone(), shared: shared.clone(), state: Mutex::default() }
+    }
+
+    /// Starts a connection to the same server on the background thread.
+    pub(super) fn open(&self, replaces: Option<&Connection>) -> Arc<Connection> {
+        let runtime = self.shared.background.handle();
+        Connection::open(self.endpoint.clone(), &self.shared, runtime, replaces)
+    }
+
     pub(super) fn current(&self) -> Option<Arc<Connection>> {
-        self.0.lock().current.clone()
+        self.state.lock().current.clone()
     }
 
     /// The connection to use, which may still be opening. One that has been silent for
     /// `stale_after`, or else for the response timeout, is not used until it is heard again.
     pub(super) async fn get(
         &self,
-        node: &Node,
         stale_after: Option<Duration>,
     ) -> Result<Arc<Connection>, Fault> {
-        let (current, next) = self.choose(node, stale_after);
+        let (current, next) = self.choose(stale_after);
         let Some(next) = next else {
             return Ok(current);
         };
@@ -48,16 +61,12 @@ impl Reconnecting {
             }
         })
         .await?;
-        Ok(self.choose(node, stale_after).0)
+        Ok(self.choose(stale_after).0)
     }
 
     /// The current connection and, if that is silent, the one that may replace it.
-    fn choose(
-        &self,
-        node: &Node,
-        stale_after: Option<Duration>,
-    ) -> (Arc<Connection>, Option<Arc<Connection>>) {
-        let mut state = self.0.lock();
+    fn choose(&self, stale_after: Option<Duration>) -> (Arc<Connection>, Option<Arc<Connection>>) {
+        let mut state = self.state.lock();
         let State { current, next } = &mut *state;
         if let Some(current) = current.as_ref().filter(|it| !it.is_spent(stale_after)) {
             next.take_if(|next| current.was_heard_during(next));
@@ -66,21 +75,24 @@ impl Reconnecting {
                     return (current.clone(), None);
                 }
                 if next.as_ref().is_none_or(|next| next.is_spent(stale_after)) {
-                    *next = Some(node.open(next.as_deref()));
-                    // The requests that it owes a reply to may all have timed out.
+                    *next = Some(self.open(next.as_deref()));
+                    // Every request on the silent connection may have timed out, and only a
+                    // reply shows that the connection works.
                     let silent = current.clone();
-                    node.shared.background.spawn(async move { drop(silent.heartbeat().await) });
+                    self.shared.background.spawn(async move { drop(silent.heartbeat().await) });
                 }
                 return (current.clone(), next.clone());
             }
         }
         let new = next.take().filter(|next| !next.is_spent(stale_after));
-        let new = new.unwrap_or_else(|| node.open(current.as_deref()));
+        let new = new.unwrap_or_else(|| self.open(current.as_deref()));
         let old = current.replace(new.clone());
         drop(state);
         if let Some(old) = old {
             if old.was_opened() {
-                node.shared.reporter.report(Event::Reconnecting { server: node.address.clone() });
+                self.shared
+                    .reporter
+                    .report(Event::Reconnecting { server: self.endpoint.address() });
             }
             old.retire();
         }

@@ -8,18 +8,16 @@ use redis::Value;
 use super::cause::Cause;
 use super::fault::Fault;
 use super::node::Node;
-use super::wire::{self, Envelope};
-use super::{Server, Verdicts};
-use crate::backend::Backend;
+use super::wire::{self, Envelope, Verdicts};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Grant, Kind, Op, Request};
 
-impl Server {
+impl Node {
     /// Turns each verdict that a guard would rely on into a failure, unless replicas confirm it.
     pub(super) async fn confirm(
         &self,
-        node: &Node,
+        slot: u16,
         requests: &[Request],
         verdicts: &mut Verdicts,
         asking: bool,
@@ -37,7 +35,7 @@ impl Server {
                 continue;
             }
             let confirmed =
-                self.shared().in_time(self.rewrite_and_wait(node, kind, &rewrites, asking)).await;
+                self.shared.in_time(self.rewrite_and_wait(slot, kind, &rewrites, asking)).await;
             let confirmed = confirmed.unwrap_or_else(|_| Err(self.not_replicated()));
             for (nth, index) in indices.into_iter().enumerate() {
                 let mut fault = match confirmed.as_ref().map(|rewritten| &rewritten[nth]) {
@@ -57,17 +55,17 @@ impl Server {
     /// goes before it. The script is sent in full: a pipeline cannot stop at a missing one.
     async fn rewrite_and_wait(
         &self,
-        node: &Node,
+        slot: u16,
         kind: Kind,
         rewrites: &[Request],
         asking: bool,
     ) -> Result<Verdicts, Fault> {
-        let shared = self.shared();
+        let shared = &self.shared;
         let envelope = Envelope {
             names: &shared.names,
-            slot: self.shard(&rewrites[0].key),
+            slot,
             contact: None,
-            declares_all_keys: node.needs_declared_keys.load(Relaxed),
+            declares_all_keys: self.needs_declared_keys.load(Relaxed),
         };
         let limit = (shared.response_timeout / 2).as_millis().max(1) as u64;
         let mut commands = redis::pipe();
@@ -80,10 +78,10 @@ impl Server {
             .arg(shared.min_replicas)
             .arg(limit);
 
-        let (connection, _permit) = node.wait_connection().await;
+        let (connection, _permit) = self.wait_connection().await;
         let mut replies = connection.send_all(&commands, commands.len()).await?;
         connection.require_primary().await?;
-        node.reuse(connection);
+        self.reuse(connection);
         match (replies.pop(), replies.pop()) {
             (Some(Value::Int(replicas)), _) if replicas < shared.min_replicas.into() => {
                 Err(self.not_replicated())
@@ -95,7 +93,7 @@ impl Server {
 
     fn not_replicated(&self) -> Fault {
         let message =
-            format!("fewer than {} replicas confirmed it in time", self.shared().min_replicas);
+            format!("fewer than {} replicas confirmed it in time", self.shared.min_replicas);
         Fault {
             failure: Error::new(ErrorKind::NotReplicated, message).into(),
             cause: Cause::NotReady,

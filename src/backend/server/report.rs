@@ -3,35 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use redis::{InfoDict, Value};
+use redis::InfoDict;
 
 use super::fault::Fault;
 use super::handshake::Greeting;
 use super::node::Node;
-use crate::backend::RunOn;
-use crate::error::{Error, Result};
+use super::wire::text;
+use crate::backend::{RunOn, ServerReport};
+use crate::error::Result;
 use crate::telemetry::Event;
-
-/// The state of one primary, from [`Client::diagnose`](crate::Client::diagnose).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ServerReport {
-    /// Its host and port, or the path of its socket.
-    pub address: String,
-    /// Why it could not be examined. The fields below then say nothing.
-    pub error: Option<Error>,
-    /// Whether a message that a script sent to this client arrived. If not, its waiters poll.
-    pub can_notify: bool,
-    /// Its `maxmemory-policy`, unless INFO is denied.
-    pub eviction_policy: Option<String>,
-    /// Whether that policy removes held locks once a memory limit is set and reached.
-    pub may_evict: bool,
-    /// How many replicas are connected to it, unless INFO is denied.
-    pub replicas: Option<u32>,
-    /// Whether it keeps an append-only file, without which a restart forgets held locks. It is
-    /// `None` if INFO is denied or does not say.
-    pub append_only: Option<bool>,
-}
 
 impl ServerReport {
     pub(crate) fn new(address: String, examined: Result<(Facts, bool)>) -> Self {
@@ -93,13 +73,4 @@ impl Node {
     pub(super) fn probe_in_background(self: Arc<Self>) {
         tokio::spawn(async move { self.probe().await });
     }
-}
-
-pub(super) fn text(value: &Value) -> String {
-    redis::from_redis_value_ref(value).unwrap_or_default()
-}
-
-/// One value of a reply that is a map.
-pub(super) fn field(map: &Value, name: &str) -> Option<String> {
-    map.as_map_iter()?.find(|(key, _)| text(key) == name).map(|(_, value)| text(value))
 }

@@ -10,14 +10,18 @@ use tokio::sync::{Notify, watch};
 use super::cause::Cause;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
+use super::heartbeat::HEARTBEAT;
 use super::node::Node;
-use super::{Shared, monitor};
+use super::shared::Shared;
 use crate::backend::Health;
 use crate::error::{Error, Result};
-use crate::protocol::keys::{SLOTS, slot_of};
+use crate::protocol::keys::{Key, SLOTS, slot_of};
 use crate::sync::Mutex;
 
 pub(super) const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS as u16 - 1;
+
+/// The least time between two searches.
+pub(super) const SEARCH_PAUSE: Duration = Duration::from_millis(50);
 
 /// Sorted by slot.
 pub(super) type Map = Vec<(RangeInclusive<u16>, Arc<Node>)>;
@@ -25,6 +29,8 @@ pub(super) type Map = Vec<(RangeInclusive<u16>, Arc<Node>)>;
 /// Read by requests, and written by the task that follows the topology.
 pub(super) struct Routes {
     pub shared: Arc<Shared>,
+    /// The channel for all locks on a server without shards.
+    pub channel: Vec<u8>,
     this: Weak<Self>,
     /// The map or, until the first is found, why the last search failed.
     map: watch::Sender<Result<Map, Option<Error>>>,
@@ -39,6 +45,7 @@ pub(super) struct Routes {
 impl Routes {
     pub(super) fn new(shared: Arc<Shared>) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
+            channel: shared.names.channel(0, &shared.client_id),
             shared,
             this: this.clone(),
             map: watch::Sender::new(Err(None)),
@@ -52,6 +59,10 @@ impl Routes {
     /// Whether the keys of one call must share a slot.
     pub(super) fn is_sharded(&self) -> bool {
         self.is_sharded.load(Relaxed)
+    }
+
+    pub(super) fn shard(&self, key: &Key) -> u16 {
+        if self.is_sharded() { key.slot() } else { 0 }
     }
 
     /// Whether the shards are a cluster's, and not hidden behind a proxy.
@@ -100,11 +111,11 @@ impl Routes {
         })
     }
 
-    /// Tries a server ahead of its first request. Where a cluster has no slot to try it in just
-    /// now, that request makes the trial.
+    /// Runs the trial on a server ahead of its first request. If a cluster's node has no slot for
+    /// the trial's keys just now, the first request runs the trial.
     pub(super) async fn pass_trial(&self, node: &Node) -> Result<(), Fault> {
         let Some(slot) = self.slot_on(node) else {
-            return node.background.get(node, None).await?.require_primary().await;
+            return node.background.get(None).await?.require_primary().await;
         };
         match node.pass_trial(slot, None).await {
             Err(Fault { cause: Cause::Redirect { .. } | Cause::Migrating, .. }) => {
@@ -145,7 +156,7 @@ impl Routes {
         }
     }
 
-    /// That of the farthest primary.
+    /// The round trip to the farthest primary.
     pub(super) fn round_trip(&self) -> Option<Duration> {
         self.known_primaries().iter().filter_map(|node| node.round_trip()).max()
     }
@@ -170,7 +181,7 @@ impl Routes {
         if self.map.send_replace(Ok(map)).is_ok_and(|old| layout(&old) != new_layout) {
             self.shared.missed_notices();
         }
-        self.known_primaries().iter().for_each(|node| monitor::watch(node, self.this.clone()));
+        self.known_primaries().iter().for_each(|node| monitor(node, self.this.clone()));
     }
 
     /// Reports a failed search. A map that was found before stays in use.
@@ -189,7 +200,7 @@ impl Routes {
         if self.map.borrow().is_ok() {
             return self.refresh.notified().await;
         }
-        let _ = tokio::time::timeout(monitor::HEARTBEAT, self.refresh.notified()).await;
+        let _ = tokio::time::timeout(HEARTBEAT, self.refresh.notified()).await;
     }
 
     async fn read<T>(&self, read: impl FnOnce(&Map) -> T) -> Result<T> {
@@ -215,4 +226,31 @@ fn distinct_nodes(map: &Map) -> Vec<Arc<Node>> {
     nodes.sort_by(|a, b| a.address.cmp(&b.address));
     nodes.dedup_by(|a, b| a.address == b.address);
     nodes
+}
+
+/// Starts to watch `node`, unless that has begun already. It ends when the node is dropped.
+fn monitor(node: &Arc<Node>, routes: Weak<Routes>) {
+    if node.status.is_monitored.swap(true, Relaxed) {
+        return;
+    }
+    let watched = Arc::downgrade(node);
+    node.shared.background.spawn(async move {
+        // The handshake stands in for the first heartbeat.
+        let mut is_first = true;
+        while let Some((node, routes)) = watched.upgrade().zip(routes.upgrade()) {
+            let checked = async {
+                if !std::mem::take(&mut is_first) {
+                    node.send_heartbeats().await?;
+                }
+                routes.pass_trial(&node).await
+            };
+            let checked = checked.await;
+            node.status.set_up(checked.is_ok());
+            if let Err(fault) = checked {
+                routes.learn(&node, fault);
+            }
+            drop((node, routes));
+            tokio::time::sleep(HEARTBEAT).await;
+        }
+    });
 }

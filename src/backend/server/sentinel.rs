@@ -13,11 +13,10 @@ use tokio::sync::Notify;
 
 use super::cause::Cause;
 use super::dial::connect;
-use super::discovery::SEARCH_PAUSE;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
-use super::report::field;
-use super::routes::{ALL_SLOTS, Routes};
+use super::routes::{ALL_SLOTS, Routes, SEARCH_PAUSE};
+use super::wire::field;
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 

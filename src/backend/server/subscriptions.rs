@@ -5,48 +5,30 @@
 //! until the message has arrived as a push, no reply on the connection is believed.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
-use redis::Value;
 use tokio::sync::SetOnce;
 
-use super::cause::Cause;
-use super::connection::Connection;
 use super::fault::Fault;
 use super::joint::JointTask;
-use super::node::Node;
-use crate::error::{Error, ErrorKind};
-use crate::protocol::scripts;
+use super::wire::Via;
+use crate::error::Error;
 use crate::sync::Mutex;
 
 /// Longer than a waiter's refresh, which counts as a use.
 const LINGER: Duration = Duration::from_millis(2500);
-const SWEEP: Duration = Duration::from_millis(500);
 
-const TRIAL_MESSAGE: &[u8] = b"trial";
-
-/// Redis delivers the trial message before its next reply. Other servers get this much longer.
-const DELIVERY: Duration = Duration::from_millis(100);
-
-/// How a waiter hears of a hand-over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Via {
-    Channel,
-    ShardChannel,
-    /// It may not subscribe, or no message would arrive.
-    Polling,
-}
+pub(super) const TRIAL_MESSAGE: &[u8] = b"trial";
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
     state: Mutex<State>,
-    trial: JointTask<()>,
-    trial_message: SetOnce<()>,
+    pub trial: JointTask<()>,
+    pub trial_message: SetOnce<()>,
     /// Set while a trial message is under way, and for good if it did not arrive as a push.
-    replies_may_be_shifted: AtomicBool,
+    pub replies_may_be_shifted: AtomicBool,
 }
 
 #[derive(Default)]
@@ -58,7 +40,7 @@ struct State {
 
 impl Subscriptions {
     /// How `channel` is heard, if that is settled. Counts as a use.
-    fn touch(&self, channel: &[u8]) -> Option<Via> {
+    pub(super) fn touch(&self, channel: &[u8]) -> Option<Via> {
         let mut state = self.state.lock();
         let (via, used) = state.channels.get_mut(channel)?;
         if *via != Via::Polling {
@@ -67,12 +49,28 @@ impl Subscriptions {
         Some(*via)
     }
 
-    /// Returns whether it was there.
+    /// Returns whether the caller must start a sweep, since none is running.
+    pub(super) fn insert(&self, channel: &[u8], via: Via) -> bool {
+        let mut state = self.state.lock();
+        state.channels.insert(channel.to_vec(), (via, Instant::now()));
+        !std::mem::replace(&mut state.is_swept, true)
+    }
+
+    /// Removes the idle channels, and says whether the sweep must end, since no other is left.
+    pub(super) fn take_idle(&self) -> (Vec<(Vec<u8>, Via)>, bool) {
+        let mut state = self.state.lock();
+        let idle = state.channels.extract_if(|_, (_, used)| used.elapsed() > LINGER);
+        let idle = idle.map(|(channel, (via, _))| (channel, via)).collect();
+        state.is_swept = !state.channels.is_empty();
+        (idle, !state.is_swept)
+    }
+
+    /// Returns whether the channel was in use.
     pub(super) fn remove(&self, channel: &[u8]) -> bool {
         self.state.lock().channels.remove(channel).is_some()
     }
 
-    /// Returns whether there were any.
+    /// Returns whether any channel was in use.
     pub(super) fn clear(&self) -> bool {
         !std::mem::take(&mut self.state.lock().channels).is_empty()
     }
@@ -96,176 +94,6 @@ impl Subscriptions {
     }
 }
 
-fn shifted_replies() -> Fault {
+pub(super) fn shifted_replies() -> Fault {
     Fault::broken(Error::unavailable("the server's messages are not RESP3 pushes"))
-}
-
-impl Node {
-    /// How `channel` is heard, if that is settled already.
-    pub(super) fn listens_via(&self, channel: &[u8], is_cluster: bool) -> Option<Via> {
-        if self.polling.loses_messages.load(Relaxed) {
-            return Some(Via::Polling);
-        }
-        self.listener(is_cluster)
-            .current()?
-            .subscriptions
-            .touch(channel)
-            .map(|via| self.trusted(via))
-    }
-
-    /// Clients usually share an ACL, so one that may not publish expects no messages either.
-    fn trusted(&self, via: Via) -> Via {
-        if self.polling.cannot_publish.load(Relaxed) { Via::Polling } else { via }
-    }
-
-    /// Subscribes to `channel` unless that is settled, as a shard channel if the server has them.
-    pub(super) async fn listen(
-        self: &Arc<Self>,
-        channel: &[u8],
-        is_cluster: bool,
-        stale_after: Option<Duration>,
-    ) -> Result<Via, Fault> {
-        if self.polling.loses_messages.load(Relaxed) {
-            return Ok(Via::Polling);
-        }
-        let listener = self.listener(is_cluster).get(self, stale_after).await?;
-        if let Some(via) = listener.subscriptions.touch(channel) {
-            return Ok(self.trusted(via));
-        }
-        let subscribed = Box::pin(async {
-            if is_cluster {
-                match listener.subscribe(self, Via::ShardChannel, channel).await {
-                    Err(fault) if fault.kind() == ErrorKind::Unsupported => {}
-                    settled => return settled,
-                }
-            }
-            listener.subscribe(self, Via::Channel, channel).await
-        });
-        let via = match subscribed.await {
-            _ if self.polling.loses_messages.load(Relaxed) => return Ok(Via::Polling),
-            Err(fault)
-                if !fault.cause.ends_connection() && !fault.failure.error.is_unavailable() =>
-            {
-                Via::Polling
-            }
-            other => other?,
-        };
-        let mut state = listener.subscriptions.state.lock();
-        state.channels.insert(channel.to_vec(), (via, Instant::now()));
-        if !std::mem::replace(&mut state.is_swept, true) {
-            self.shared.background.spawn(sweep(Arc::downgrade(&listener), is_cluster));
-        }
-        Ok(self.trusted(via))
-    }
-}
-
-impl Connection {
-    async fn subscribe(
-        self: &Arc<Self>,
-        node: &Arc<Node>,
-        via: Via,
-        channel: &[u8],
-    ) -> Result<Via, Fault> {
-        let (subscribe, publish) = match via {
-            Via::ShardChannel => ("SSUBSCRIBE", "SPUBLISH"),
-            _ => ("SUBSCRIBE", "PUBLISH"),
-        };
-        let mut commands = redis::pipe();
-        commands.cmd(subscribe).arg(channel);
-        let (tell, subscribed) = tokio::sync::oneshot::channel();
-        let trial = {
-            let (this, node, mut commands) = (self.clone(), node.clone(), commands.clone());
-            commands.cmd("EVAL").arg(scripts::TRIAL_MESSAGE.source).arg(0);
-            commands.arg(publish).arg(channel).arg(TRIAL_MESSAGE).cmd("PING");
-            async move {
-                let tried = this.try_message(&node, &commands).await;
-                let _ = tell.send(tried.clone().map(drop));
-                // A refusal can be mended, so the next subscription tries again.
-                if tried? { Ok(()) } else { Err(Cause::Denied.into()) }
-            }
-        };
-        if self.subscriptions.trial.start(&self.shared, trial) {
-            let subscribed = self.shared.in_time(subscribed).await.map_err(Fault::broken)?;
-            subscribed.unwrap_or_else(|_| Err(Fault::unsent(Error::closed())))?;
-        } else {
-            self.send_all(&commands, 1).await?;
-        }
-        Ok(via)
-    }
-
-    /// Sends the commands that subscribe, publish and ping. Returns whether publishing was allowed.
-    async fn try_message(&self, node: &Node, commands: &redis::Pipeline) -> Result<bool, Fault> {
-        let subscriptions = &self.subscriptions;
-        if subscriptions.replies_may_be_shifted.swap(true, SeqCst) {
-            return Err(shifted_replies());
-        }
-        // Giving up would cost the connection, which renewals need after a stall.
-        let replies = self.exchange_patiently(commands, 3).await.inspect_err(|_| self.retire())?;
-        let [subscribed, published, _] = replies.try_into().map_err(|_| shifted_replies())?;
-        let subscribed = self.check(subscribed);
-        let is_refused = matches!(published, Value::ServerError(_));
-        if subscribed.is_ok() && !is_refused {
-            let arrival = tokio::time::timeout(DELIVERY, subscriptions.trial_message.wait());
-            if !matches!(published, Value::Int(_)) || arrival.await.is_err() {
-                node.polling.loses_messages.store(true, Relaxed);
-                self.retire();
-                return Err(shifted_replies());
-            }
-        }
-        subscriptions.replies_may_be_shifted.store(false, SeqCst);
-        subscribed?;
-        node.polling.cannot_publish.store(is_refused, Relaxed);
-        Ok(!is_refused)
-    }
-
-    /// The `redis` crate passes on no reply to SUNSUBSCRIBE unless it is an error, so a PING
-    /// follows it and is waited for instead. An error would shift the later replies, which is why
-    /// shard channels have a connection that carries no lock's request.
-    async fn leave(&self, idle: Vec<(Vec<u8>, Via)>, is_cluster: bool) -> Result<(), Fault> {
-        let mut commands = redis::pipe();
-        let mut replies = 0;
-        for (channel, via) in idle {
-            match via {
-                Via::Channel => {
-                    commands.cmd("UNSUBSCRIBE").arg(channel);
-                    replies += 1;
-                }
-                Via::ShardChannel => {
-                    commands.cmd("SUNSUBSCRIBE").arg(channel);
-                }
-                Via::Polling => {}
-            }
-        }
-        // No request would show that this connection is dead, so it is pinged while it is in use.
-        if is_cluster {
-            commands.cmd("PING");
-            replies += 1;
-        }
-        if replies > 0 {
-            self.send_all(&commands, replies).await?;
-        }
-        Ok(())
-    }
-}
-
-/// Leaves the idle channels of a connection, until it has none.
-async fn sweep(connection: Weak<Connection>, is_cluster: bool) {
-    loop {
-        tokio::time::sleep(SWEEP).await;
-        let Some(connection) = connection.upgrade() else { return };
-        let (idle, is_done) = {
-            let mut state = connection.subscriptions.state.lock();
-            let idle = state.channels.extract_if(|_, (_, used)| used.elapsed() > LINGER);
-            let idle = idle.map(|(channel, (via, _))| (channel, via)).collect();
-            state.is_swept = !state.channels.is_empty();
-            (idle, !state.is_swept)
-        };
-        // After a mere timeout the connection stays, as it does for any other command.
-        if connection.leave(idle, is_cluster).await.is_err_and(|it| it.cause != Cause::Connection) {
-            return connection.retire();
-        }
-        if is_done {
-            return;
-        }
-    }
 }

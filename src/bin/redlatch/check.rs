@@ -71,7 +71,7 @@ pub async fn execute(server: &Server) -> Outcome {
         rows.push(format!("{word}\t{topic}\t{}", text::printable(seen)));
         rows.extend(advice.map(|advice| format!("\t\tfix: {}", text::printable(advice))));
     }
-    text::print(&text::table(&rows)?)?;
+    exit::print(&text::table(&rows)?)?;
     Ok(worst)
 }
 

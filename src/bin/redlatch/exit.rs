@@ -1,7 +1,7 @@
-//! Exit statuses, after flock(1), sysexits(3) and the shell.
+//! Exit statuses, after flock(1), sysexits(3) and the shell, and the output that a command ends with.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, Write};
 
 use redlatch::ErrorKind;
 
@@ -88,4 +88,19 @@ pub fn for_error(error: &redlatch::Error) -> u8 {
 
 pub fn for_signal(number: i32) -> u8 {
     128 + (number & 0x7f) as u8
+}
+
+/// Writes to standard output, without the panic of `print!` on a closed pipe.
+pub fn print(text: &str) -> Outcome {
+    let mut stdout = io::stdout();
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()?;
+    Ok(0)
+}
+
+/// Prints a line that the caller must get, so that a closed pipe is a failure too.
+pub fn deliver(line: &str) -> Outcome {
+    print(line).map_err(|failure| {
+        Failure::new(SYSTEM, format!("cannot write to standard output: {}", failure.message))
+    })
 }

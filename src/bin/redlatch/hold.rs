@@ -48,7 +48,7 @@ impl HoldForCaller {
         Signals::catch(&[Signal::SIGTSTP])?;
         hold.top_up().await?;
         let fence = hold.fence().map(|fence| fence.to_string());
-        text::deliver(&text::json(&json!({"event": "held", "fence": fence})))?;
+        exit::deliver(&text::json(&json!({"event": "held", "fence": fence})))?;
 
         let (failure, stop_by) = tokio::select! {
             biased;
@@ -92,7 +92,7 @@ impl HoldForCaller {
 
 /// A caller that no longer reads still learns of it from the exit status.
 fn announce_loss(cause: &str) {
-    let _ = text::print(&text::json(&json!({"event": "lost", "cause": cause})));
+    let _ = exit::print(&text::json(&json!({"event": "lost", "cause": cause})));
 }
 
 /// Standard input, of which only the end matters.

@@ -116,7 +116,7 @@ async fn execute(action: Action, server: &server::Server) -> Outcome {
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "redlatch", &mut script);
-            text::print(&String::from_utf8_lossy(&script))
+            exit::print(&String::from_utf8_lossy(&script))
         }
     }
 }

@@ -59,3 +59,11 @@ pub fn ancestors() -> impl Iterator<Item = Process> {
 fn has_own_proc() -> bool {
     fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&process::id().to_string()))
 }
+
+/// The watchdog's name. It is unlike the tool's, so that killing the tool by name spares the watchdog.
+pub const WATCHDOG: &str = "lock-watchdog";
+
+/// The process ids of the tools whose commands this process is part of.
+pub fn enclosing_tools() -> impl Iterator<Item = Pid> {
+    ancestors().filter(|process| process.name == WATCHDOG).map(|watchdog| watchdog.parent)
+}

@@ -5,9 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redlatch::Holder;
-
-use crate::exit::{self, Failure, Outcome};
+use redlatch::{Holder, Mode};
 
 /// The threads of [`say_aside`].
 static WRITERS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
@@ -64,6 +62,14 @@ pub fn error(error: &redlatch::Error) -> String {
     FLAGS.iter().fold(error.to_string(), |message, (method, flag)| message.replace(method, flag))
 }
 
+pub fn mode(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Read => "read",
+        Mode::Permit => "permit",
+        _ => "write",
+    }
+}
+
 pub fn holder(holder: &Holder) -> String {
     let unnamed = if holder.foreign { "a foreign client" } else { "an unnamed client" };
     party(holder.label.as_deref().unwrap_or(unnamed), holder.request_id.as_deref())
@@ -98,21 +104,6 @@ pub fn table(rows: &[String]) -> io::Result<String> {
     }
     writer.flush()?;
     Ok(String::from_utf8_lossy(&aligned).into_owned())
-}
-
-/// Writes to standard output, without the panic of `print!` on a closed pipe.
-pub fn print(text: &str) -> Outcome {
-    let mut stdout = io::stdout();
-    stdout.write_all(text.as_bytes())?;
-    stdout.flush()?;
-    Ok(0)
-}
-
-/// Prints a line that the caller must get, so that a closed pipe is a failure too.
-pub fn deliver(line: &str) -> Outcome {
-    print(line).map_err(|failure| {
-        Failure::new(exit::SYSTEM, format!("cannot write to standard output: {}", failure.message))
-    })
 }
 
 /// Writes a line to standard error, if that still works.

@@ -67,7 +67,7 @@ impl Acquire {
         } else {
             format!("{ticket}\n")
         };
-        let delivered = text::deliver(&line);
+        let delivered = exit::deliver(&line);
         if delivered.is_err() {
             // Nobody has the ticket, so nobody else could release the lock.
             let _ = hold.client.release(&ticket).await;

@@ -37,7 +37,7 @@ impl Unlock {
         };
         if self.forget {
             let news = if forgot { "is no longer" } else { "was not" };
-            text::print(&format!("{name} {news} on record as done\n"))?;
+            exit::print(&format!("{name} {news} on record as done\n"))?;
         }
         if removed.is_empty() {
             return self.explain_no_removal(client, &name).await;
@@ -49,7 +49,7 @@ impl Unlock {
             let part = if value.len() < VALUE_BYTES { "was" } else { "began with" };
             report += &format!("its value {part}: {}\n", text::printable(value));
         }
-        let printed = text::print(&report);
+        let printed = exit::print(&report);
         if removed.iter().any(|holder| holder.foreign && holder.lease_left.is_none()) {
             text::warn(&format!(
                 "{name} had no TTL, so it may have been an application's data and not a lock; \
@@ -63,7 +63,7 @@ impl Unlock {
         let lock = client.inspect(self.name.as_bytes()).await?;
         if lock.holders.is_empty() {
             let hint = lock.done.map(|_| "; it is on record as done, which --forget undoes");
-            return text::print(&format!("{name} was not held{}\n", hint.unwrap_or_default()));
+            return exit::print(&format!("{name} was not held{}\n", hint.unwrap_or_default()));
         }
         let holders = text::first_few(lock.holders.iter().map(text::holder));
         let news = format!("nothing was removed: {name} is now held by {holders}");
@@ -71,7 +71,7 @@ impl Unlock {
             Some(fence) => {
                 Err(Failure::new(exit::BUSY, format!("{news}, not under fence {fence}")))
             }
-            None => text::print(&format!("{news}\n")),
+            None => exit::print(&format!("{news}\n")),
         }
     }
 }

@@ -30,6 +30,18 @@ pub(super) struct Tls {
 }
 
 impl Tls {
+    /// Whoever sets an option does not mean to talk in the clear, so a plain URL must have none.
+    pub(super) fn for_url(options: &TlsOptions, is_tls: bool) -> Result<Option<Self>, Error> {
+        if is_tls {
+            let connector = Arc::new(options.config()?).into();
+            Ok(Some(Self { connector, server_name: options.parse_server_name()? }))
+        } else if *options == TlsOptions::default() {
+            Ok(None)
+        } else {
+            Err(options::bad_settings("they need a rediss:// URL"))
+        }
+    }
+
     /// Connects and logs in. The current runtime drives the socket until the last clone of the
     /// connection is dropped.
     pub(super) async fn connect(

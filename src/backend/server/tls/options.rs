@@ -9,7 +9,6 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 
-use super::Tls;
 use super::pin::Pinned;
 use crate::error::{Error, Result};
 
@@ -24,19 +23,7 @@ pub(crate) struct TlsOptions {
 }
 
 impl TlsOptions {
-    /// Whoever sets an option does not mean to talk in the clear, so a plain URL must have none.
-    pub(in crate::backend::server) fn for_url(&self, is_tls: bool) -> Result<Option<Tls>> {
-        if is_tls {
-            let connector = Arc::new(self.config()?).into();
-            Ok(Some(Tls { connector, server_name: self.parse_server_name()? }))
-        } else if *self == Self::default() {
-            Ok(None)
-        } else {
-            Err(bad_settings("they need a rediss:// URL"))
-        }
-    }
-
-    fn config(&self) -> Result<ClientConfig> {
+    pub(super) fn config(&self) -> Result<ClientConfig> {
         let builder = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(bad_settings)?;
@@ -45,7 +32,8 @@ impl TlsOptions {
                 return Err(bad_settings("give either `tls_pin` or `tls_ca`, not both"));
             }
             (Some(pem), None) => {
-                let pinned = Pinned::new(certificates(pem)?, builder.crypto_provider())?;
+                let pinned = Pinned::new(certificates(pem)?, builder.crypto_provider())
+                    .map_err(bad_settings)?;
                 builder.dangerous().with_custom_certificate_verifier(Arc::new(pinned))
             }
             (None, Some(pem)) => {
@@ -70,7 +58,7 @@ impl TlsOptions {
         Ok(config)
     }
 
-    fn parse_server_name(&self) -> Result<Option<ServerName<'static>>> {
+    pub(super) fn parse_server_name(&self) -> Result<Option<ServerName<'static>>> {
         let parse = |name: &String| ServerName::try_from(name.trim().to_owned());
         self.server_name.as_ref().map(parse).transpose().map_err(|_| {
             bad_settings("the server name must be like cache.example.com, with no port and no `*`")

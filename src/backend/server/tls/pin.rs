@@ -6,9 +6,6 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
 
-use super::options::bad_settings;
-use crate::error::Result;
-
 /// Accepts a server that shows this certificate and signs the handshake with its key.
 #[derive(Debug)]
 pub(super) struct Pinned {
@@ -20,13 +17,12 @@ impl Pinned {
     pub(super) fn new(
         found: Vec<CertificateDer<'static>>,
         provider: &CryptoProvider,
-    ) -> Result<Self> {
-        let [certificate] = found.try_into().map_err(|_| {
-            bad_settings("`tls_pin` takes one certificate: the server's own, the first of a chain")
-        })?;
-        ParsedCertificate::try_from(&certificate).map_err(|error| {
-            bad_settings(format_args!("`tls_pin` needs an X.509 version 3 certificate: {error}"))
-        })?;
+    ) -> Result<Self, String> {
+        let [certificate] = found.try_into().map_err(
+            |_| "`tls_pin` takes one certificate: the server's own, the first of a chain",
+        )?;
+        ParsedCertificate::try_from(&certificate)
+            .map_err(|error| format!("`tls_pin` needs an X.509 version 3 certificate: {error}"))?;
         Ok(Self { certificate, algorithms: provider.signature_verification_algorithms })
     }
 }

@@ -7,7 +7,7 @@ mod options;
 
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 
-use super::endpoint::Access;
+use super::access::Access;
 use crate::error::{Error, ErrorKind, Result};
 
 const FORM: &str = "the URL must be like redis://user:password@host:6379/0, rediss://host or \

@@ -5,8 +5,7 @@
 
 use redis::{ConnectionAddr, ConnectionInfo};
 
-use crate::backend::server::endpoint::Access;
-use crate::backend::server::endpoint::Login;
+use crate::backend::server::access::{Access, Login};
 use crate::error::{Error, Result};
 
 /// What an option asks for.

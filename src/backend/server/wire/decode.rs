@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::{Value, from_redis_value};
 
 use super::super::fault::Fault;
-use super::{Envelope, Via, letter};
+use super::envelope::{Envelope, Via, letter};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::fence::{FENCE_LIMIT, ServerFence};
 use crate::protocol::keys::Namespace;
@@ -18,13 +18,16 @@ use crate::protocol::token::HolderToken;
 /// A busy counter runs a little ahead of the clock, and a quorum's clocks differ a little.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
+/// What came of each request in a batch.
+pub(in super::super) type Verdicts = Vec<Result<Reply, Fault>>;
+
 impl Envelope<'_> {
     /// Reads a script's reply, which must have an entry for each request.
     pub(in super::super) fn replies(
         &self,
         requests: &[Request],
         reply: Value,
-    ) -> Result<Vec<Result<Reply, Fault>>, Fault> {
+    ) -> Result<Verdicts, Fault> {
         let read = |(request, entry): (&Request, Value)| match entry {
             Value::BulkString(text) => {
                 let mut fault = Fault::from_text(&String::from_utf8_lossy(&text));
@@ -226,4 +229,13 @@ fn checked_fence(fence: impl TryInto<ServerFence>) -> Option<ServerFence> {
 
 pub(in super::super) fn unexpected() -> Fault {
     Fault::broken(Error::new(ErrorKind::Conflict, "the reply is not that of a lock"))
+}
+
+pub(in super::super) fn text(value: &Value) -> String {
+    redis::from_redis_value_ref(value).unwrap_or_default()
+}
+
+/// One value of a reply that is a map.
+pub(in super::super) fn field(map: &Value, name: &str) -> Option<String> {
+    map.as_map_iter()?.find(|(key, _)| text(key) == name).map(|(_, value)| text(value))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis::{Cmd, RedisWrite};
 
-use super::{Envelope, Via, letter};
+use super::envelope::{Envelope, Via, letter};
 use crate::protocol::keys::{self, HELPERS};
 use crate::protocol::request::{
     ArrayAction, Changes, Detail, Grace, Kind, Op, RecordAction, Request, Transfer, Wait,

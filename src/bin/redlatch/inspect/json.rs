@@ -7,7 +7,7 @@ use redlatch::{Holder, LockInfo, Waiter};
 use serde_json::{Value, json};
 
 use super::deadlock::Cycle;
-use super::mode_name;
+use crate::text;
 
 pub fn locks(locks: &[&LockInfo], cycles: &[Cycle]) -> Value {
     let mut in_cycles = HashMap::new();
@@ -30,7 +30,7 @@ pub fn locks(locks: &[&LockInfo], cycles: &[Cycle]) -> Value {
 pub fn lock(lock: &LockInfo) -> Value {
     let mut object = json!({
         "name": String::from_utf8_lossy(&lock.name),
-        "mode": lock.mode.map(mode_name),
+        "mode": lock.mode.map(text::mode),
         "holders": Value::from_iter(lock.holders.iter().map(holder)),
         "waiters": Value::from_iter(lock.waiters.iter().map(waiter)),
     });
@@ -71,7 +71,7 @@ fn waiter(waiter: &Waiter) -> Value {
     json!({
         "label": waiter.label,
         "request_id": waiter.request_id,
-        "mode": mode_name(waiter.mode),
+        "mode": text::mode(waiter.mode),
         "waited_ms": waiter.waited.map(millis),
         "weight": waiter.weight,
     })

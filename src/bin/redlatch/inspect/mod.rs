@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use redlatch::{Client, Mode};
+use redlatch::Client;
 use wildmatch::WildMatch;
 
 use crate::exit::{self, Failure, Outcome};
@@ -33,13 +33,13 @@ struct Output {
 impl Output {
     async fn print(&self, render: impl AsyncFn() -> Result<String, Failure>) -> Outcome {
         if !self.watch {
-            return text::print(&render().await?);
+            return exit::print(&render().await?);
         }
         let redraw = io::stdout().is_terminal() && !self.json;
         let clear = if redraw { CLEAR_SCREEN } else { "" };
         loop {
             match render().await {
-                Ok(page) => drop(text::print(&format!("{clear}{page}"))?),
+                Ok(page) => drop(exit::print(&format!("{clear}{page}"))?),
                 // An outage is when people watch.
                 Err(failure) if failure.status == exit::UNAVAILABLE => text::say(&failure.message),
                 Err(failure) => return Err(failure),
@@ -120,13 +120,5 @@ impl Show {
         } else {
             Ok(table::render(&[&lock], &[])?)
         }
-    }
-}
-
-fn mode_name(mode: Mode) -> &'static str {
-    match mode {
-        Mode::Read => "read",
-        Mode::Permit => "permit",
-        _ => "write",
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use redlatch::{LockInfo, Mode};
 
 use super::deadlock::Cycle;
-use super::mode_name;
 use crate::{duration, text};
 
 pub fn render(locks: &[&LockInfo], cycles: &[Cycle]) -> io::Result<String> {
@@ -48,7 +47,7 @@ fn mode(mode: Mode, weight: u32) -> String {
     match (mode, weight) {
         (Mode::Permit, 1) => "1 permit".to_owned(),
         (Mode::Permit, _) => format!("{weight} permits"),
-        _ => mode_name(mode).to_owned(),
+        _ => text::mode(mode).to_owned(),
     }
 }
 

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use redlatch::{Client, LockInfo, Mode};
 use tokio::time::sleep;
 
-use crate::run::watchdog;
-use crate::{label, text};
+use crate::{label, processes, text};
 
 const REFRESH: Duration = Duration::from_millis(500);
 
@@ -76,7 +75,7 @@ impl<'a> Progress<'a> {
 
     /// Warns if the lock is held by a `run` whose command started this process.
     async fn warn_of_ancestor(&self, client: &Client, mode: Mode) {
-        let mut ancestors: Vec<_> = watchdog::enclosing_tools().collect();
+        let mut ancestors: Vec<_> = processes::enclosing_tools().collect();
         while !ancestors.is_empty() {
             if let Ok(lock) = client.inspect(self.name).await {
                 let labels = || lock.holders.iter().filter_map(|holder| holder.label.as_deref());

@@ -23,10 +23,7 @@ use tokio::net::unix::pipe::Receiver;
 pub use process::main;
 pub use report::Report;
 
-use crate::processes;
-
-/// Unlike the tool's name, so that killing the tool by name spares the watchdog.
-const NAME: &str = "lock-watchdog";
+use crate::processes::WATCHDOG;
 
 /// Environment variables to set for the command, or with `None` to remove.
 pub type Variables = [(&'static str, Option<String>)];
@@ -52,7 +49,7 @@ impl Watchdog {
         fcntl_setfd(&its_reports, FdFlags::empty())?;
         let numbers = [Pid::this().as_raw(), its_lifeline.as_raw_fd(), its_reports.as_raw_fd()];
         let mut command = Command::new(program);
-        command.arg0(NAME).args(numbers.map(|number| number.to_string())).process_group(0);
+        command.arg0(WATCHDOG).args(numbers.map(|number| number.to_string())).process_group(0);
         for (name, value) in variables {
             match value {
                 Some(value) => command.env(name, value),
@@ -103,10 +100,5 @@ impl Drop for Watchdog {
 }
 
 pub fn is_this_process() -> bool {
-    env::args_os().next().is_some_and(|name| name == NAME)
-}
-
-/// The process ids of the tools whose commands this process is part of.
-pub fn enclosing_tools() -> impl Iterator<Item = Pid> {
-    processes::ancestors().filter(|process| process.name == NAME).map(|watchdog| watchdog.parent)
+    env::args_os().next().is_some_and(|name| name == WATCHDOG)
 }

@@ -15,14 +15,15 @@ use nix::unistd::{Pid, close, getppid};
 use tokio::net::unix::pipe::Receiver;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{NAME, Report};
+use super::Report;
 use crate::init;
+use crate::processes::WATCHDOG;
 use crate::run::tree::{KILL_INTERVAL, KILL_LIMIT, Tree};
 use crate::signals::{self, Signals};
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> io::Result<()> {
-    let _ = fs::write("/proc/self/comm", NAME);
+    let _ = fs::write("/proc/self/comm", WATCHDOG);
     let numbers: Vec<_> = env::args().skip(1).filter_map(|word| word.parse().ok()).collect();
     let &[tool, lifeline, reports] = numbers.as_slice() else {
         return Err(io::ErrorKind::InvalidInput.into());
