@@ -28,7 +28,6 @@ mod schedule;
 mod server_faults;
 mod task;
 mod topology;
-mod version;
 mod watch;
 mod worker;
 mod worker_faults;

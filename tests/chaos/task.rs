@@ -12,7 +12,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::history::{Mode, Span, Time};
 use crate::locks::{self, LEASE};
-use crate::version;
 use crate::watch::{Guard, Watch};
 use crate::worker::Worker;
 
@@ -111,7 +110,7 @@ impl Task {
     /// The client, half of the time with a request id.
     pub fn tagged_client(&mut self) -> Client {
         match self.rng.bool() {
-            true => version::with_request_id(&self.client, self.owner),
+            true => self.client.with_request_id(format!("request-{}", self.owner)),
             false => self.client.clone(),
         }
     }
@@ -134,12 +133,12 @@ impl Task {
         }
     }
 
-    /// For how long this call's hold is to linger, if at all.
-    pub fn linger(&mut self) -> Option<Duration> {
+    /// For how long this call's hold is to linger, which is mostly not at all.
+    pub fn linger(&mut self) -> Duration {
         if self.pace == Pace::Sticky {
-            return Some(*LEASE);
+            return *LEASE;
         }
-        self.one_in(4).then(|| *LEASE / [2, 100][self.rng.usize(..2)])
+        if self.one_in(4) { *LEASE / [2, 100][self.rng.usize(..2)] } else { Duration::ZERO }
     }
 
     /// Runs one of three ways to acquire, or starts the first and cancels it.

@@ -16,11 +16,10 @@ use tokio::time::sleep;
 
 use crate::history::{Event, Log, Time};
 use crate::locks::{ARRAY, LEASE, RESPONSE_TIMEOUT, SEGMENTS};
-use crate::plain_lock;
 use crate::register::Register;
 use crate::task::{Pace, Task};
 use crate::topology::Kind;
-use crate::version;
+use crate::{coordination, plain_lock};
 
 const TASKS: [(Pace, usize); 4] =
     [(Pace::Relay, 3), (Pace::Brisk, 3), (Pace::Slow, 1), (Pace::Sticky, 1)];
@@ -98,9 +97,8 @@ impl Worker {
 
     /// Waits a little after an error that a fault explains, and records any other.
     pub async fn failed(&self, error: redlatch::Error) {
-        use ErrorKind::{Lost, NotReplicated, Refused, Unavailable};
-        let is_explained = matches!(error.kind(), Unavailable | Refused | Lost | NotReplicated);
-        if !is_explained && !version::is_overloaded(&error) {
+        use ErrorKind::{Lost, NotReplicated, Overloaded, Refused, Unavailable};
+        if !matches!(error.kind(), Unavailable | Overloaded | Refused | Lost | NotReplicated) {
             let how = format!("worker {}: {:?}: {error}", self.spec.index, error.kind());
             self.log.record(&Event::Broke(how));
         }
@@ -156,7 +154,7 @@ async fn work(spec: Spec) {
             tasks.spawn(new_task(pace).use_locks());
         }
     }
-    version::spawn_coordination(&mut tasks, new_task);
+    coordination::spawn(&mut tasks, new_task);
     tasks.join_all().await;
     worker.log.record(&Event::Idle);
     // The client stays, so that anything it still renews or subscribes to shows as a leftover.

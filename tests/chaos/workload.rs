@@ -10,7 +10,6 @@ use tokio::task::yield_now;
 use crate::locks::{LEASE, SEGMENTS, STICKY, name};
 use crate::task::{Pace, Task};
 use crate::topology::Kind;
-use crate::version::Linger;
 use crate::watch::Guard;
 
 impl Task {
@@ -34,7 +33,7 @@ impl Task {
             _ => {}
         }
         let client = self.varied_client();
-        let rwlock = client.rwlock(name(lock)).lingering(self.linger());
+        let rwlock = client.rwlock(name(lock)).with_linger(self.linger());
         match self.rng.u8(..16) {
             0..3 => self.read(&rwlock, lock).await,
             3..5 => self.write(&rwlock, lock).await,
@@ -49,7 +48,7 @@ impl Task {
     /// One worker returns as a reader, and the others as writers.
     async fn return_to_own_lock(&mut self) -> Result<()> {
         let lock = STICKY.start + self.worker.spec.index % STICKY.len();
-        let rwlock = self.tagged_client().rwlock(name(lock)).lingering(self.linger());
+        let rwlock = self.tagged_client().rwlock(name(lock)).with_linger(self.linger());
         if lock == STICKY.end - 1 {
             let guard = rwlock.read().await?;
             self.hold(&guard, &[(lock, guard.fence())]).await;
@@ -61,7 +60,8 @@ impl Task {
     }
 
     async fn mutex(&mut self, client: &Client, lock: usize) -> Result<()> {
-        let (mutex, wait) = (client.mutex(name(lock)).lingering(self.linger()), self.wait_limit());
+        let (mutex, wait) =
+            (client.mutex(name(lock)).with_linger(self.linger()), self.wait_limit());
         let acquired = self.acquire(mutex.lock(), mutex.try_lock(), mutex.try_lock_for(wait));
         match acquired.await? {
             Some(guard) => self.use_mutex(guard, lock).await,
@@ -198,7 +198,7 @@ impl Task {
     }
 
     async fn segments(&mut self) -> Result<()> {
-        let (array, wait) = (self.array.clone().lingering(self.linger()), self.wait_limit());
+        let (array, wait) = (self.array.clone().with_linger(self.linger()), self.wait_limit());
         self.lease = *LEASE;
         let keys = [(); 2].map(|()| self.rng.u64(..).to_be_bytes());
         let lock_of = |key| SEGMENTS.start + array.segment_of(key) as usize;

@@ -1,4 +1,4 @@
-//! The rights that the first release's manual told users to give.
+//! The rights that the release's manual told users to give.
 
 const ACL: &str = "reset on >secret ~lock:* resetchannels &lock:* +eval +evalsha +get +mget +set \
     +setrange +del +exists +pttl +pexpire +pexpireat +zadd +zrem +zrange +zscore +zcard \

@@ -51,6 +51,27 @@ fn a_waiter_understands_the_other_versions_message() {
     both_ways(|first, second| assert!((0..8).any(|_| is_granted_by_message(first, second))));
 }
 
+/// A waiter that is not told would ask a second after its last request, and so after the grant.
+#[test]
+fn a_waiter_asks_again_when_the_other_version_tells_it_to() {
+    let enters_before_its_refresh = |holding: Version, waiting: Version| {
+        let server = Server::start();
+        let (holder, waiter) = (holding.worker("0", &server), waiting.worker("1", &server));
+        let fence = holder.fence("lock a");
+        // This subscribes, which would also make it ask again.
+        waiter.call("try 100 lock a");
+        holder.await_waiters("a", 0);
+        waiter.send("lock a");
+        holder.await_waiters("a", 1);
+        holder.call("unlock-after 600 a");
+        let is_kept = holder.labels("a", "holders") == ["0"];
+        // A fence is the server's clock in microseconds, shifted by ten bits.
+        is_kept && (waiter.granted() - fence) >> 10 < 1_000_000
+    };
+    // A stalled machine can spoil any one try.
+    both_ways(|first, second| assert!((0..8).any(|_| enters_before_its_refresh(first, second))));
+}
+
 #[test]
 fn readers_share_and_a_waiting_writer_holds_back_later_ones() {
     both_ways(|first, second| {

@@ -49,7 +49,7 @@ fn flags(help: &str) -> BTreeSet<String> {
 #[test]
 fn subcommands_and_flags_stay() {
     let overview = output(tool(Old, "--help"));
-    assert!(subcommands(&overview).count() >= 6, "{overview}");
+    assert!(subcommands(&overview).count() >= 10, "{overview}");
     for subcommand in subcommands(&overview).chain([""]) {
         let [old, new] =
             [Old, New].map(|version| flags(&output(tool(version, &format!("{subcommand} -h")))));
@@ -78,6 +78,13 @@ const EXIT_CODES: &[(&str, i32)] = &[
     ("redlatch run --hold-at-least 5m kept -- true && redlatch run -n kept -- true", 1),
     ("redlatch --prefix other: run -n held -- true", 0),
     ("REDLATCH_PREFIX=other: redlatch run -n held -- true", 0),
+    ("redlatch run --limit 3 --weight 2 pool -- redlatch run -n --limit 3 pool -- true", 0),
+    ("redlatch run --limit 3 --weight 3 pool -- redlatch run -n --limit 3 pool -- true", 1),
+    ("redlatch run --once 1h job -- true && redlatch run --once 1h job -- false", 0),
+    ("redlatch run --max-hold 1m --label text --request-id id --verbose free -- true", 0),
+    ("t=$(redlatch acquire passed) && redlatch renew $t && redlatch release $t", 0),
+    ("redlatch acquire -n held", 1),
+    ("redlatch hold free </dev/null", 0),
     ("redlatch unlock --force free", 0),
     ("redlatch list 'h*' && redlatch show held && redlatch check", 0),
     ("redlatch --min-replicas 1 check", 69),
@@ -150,6 +157,9 @@ fn json_fields_stay() {
         for command in ["read shared", "lock stock/4/key", "owner request-1", "lock held"] {
             holder.call(command);
         }
+        for command in ["permits 2 3 pool", "campaign me chair", "begin job", "complete job"] {
+            holder.call(command);
+        }
         waiter.call("owner request-2");
         waiter.send("read held");
         holder.await_waiters("held", 1);
@@ -160,8 +170,9 @@ fn json_fields_stay() {
             let command = tool(version, &format!("--url {} {words} --json", server.url()));
             serde_json::from_str(&output(command)).unwrap()
         };
-        assert_eq!(json(Old, "list").as_array().unwrap().len(), 5);
-        for words in ["list", "list h?l*", "list none", "show held", "show foreign", "show free"] {
+        assert_eq!(json(Old, "list").as_array().unwrap().len(), 7);
+        let shown = ["show held", "show foreign", "show free", "show job"];
+        for words in ["list", "list h?l*", "list none"].into_iter().chain(shown) {
             assert_includes(&json(New, words), &json(Old, words), words);
         }
     });

@@ -1,15 +1,15 @@
 //! A worker of the fault harness, linked with a released version of the library.
 //!
-//! `scripts/build-release` copies the harness's sources, and then this directory over them.
+//! `scripts/build-release` copies the harness's sources, and then this file over its `main.rs`.
 #![allow(dead_code, unused_imports, reason = "these modules serve the harness too")]
 
+mod coordination;
 mod history;
 mod locks;
 mod plain_lock;
 mod register;
 mod task;
 mod topology;
-mod version;
 mod watch;
 mod worker;
 mod workload;

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use redlatch::{Client, Mutex, MutexGuard, Result, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use redlatch::{
+    Client, Leadership, Mutex, MutexGuard, OnceGuard, Result, RwLock, RwLockReadGuard,
+    RwLockWriteGuard, SemaphorePermit,
+};
 
 use crate::open_array;
 
@@ -10,24 +13,34 @@ pub enum Held {
     Mutex(MutexGuard),
     Read(RwLockReadGuard),
     Write(RwLockWriteGuard),
+    Permit(SemaphorePermit),
+    Leader(Leadership),
+    Job(OnceGuard),
 }
 
 macro_rules! on_guard {
     ($held:expr, |$guard:ident| $call:expr) => {
+        on_guard!($held, |$guard| $call, Held::Permit($guard) => $call)
+    };
+    ($held:expr, |$guard:ident| $call:expr, $permit:pat => $for_permit:expr) => {
         match $held {
             Held::Mutex($guard) => $call,
             Held::Read($guard) => $call,
             Held::Write($guard) => $call,
+            Held::Leader($guard) => $call,
+            Held::Job($guard) => $call,
+            $permit => $for_permit,
         }
     };
 }
 
 impl Held {
-    /// `how` is `lock`, `read` or `write`.
+    /// `how` is `lock`, `linger`, `read` or `write`.
     pub async fn acquire(client: &Client, how: &str, lock: &str) -> Result<Self> {
         let (mutex, rwlock) = handles(client, lock).await?;
         match how {
             "lock" => mutex.lock().await.map(Self::Mutex),
+            "linger" => mutex.with_linger(Duration::from_secs(10)).lock().await.map(Self::Mutex),
             "read" => rwlock.read().await.map(Self::Read),
             "write" => rwlock.write().await.map(Self::Write),
             _ => panic!("unknown way to lock: {how}"),
@@ -53,7 +66,7 @@ impl Held {
     }
 
     pub fn fence(&self) -> i64 {
-        on_guard!(self, |guard| guard.fence())
+        on_guard!(self, |guard| guard.fence(), Held::Permit(_) => 0)
     }
 
     pub async fn extend(&self, lease: Duration) -> Result<()> {
@@ -76,7 +89,7 @@ impl Held {
                 Ok(writer) => (Self::Write(writer), true),
                 Err(reader) => (Self::Read(reader), false),
             },
-            Self::Mutex(_) => panic!("the lock was taken with `lock`, not `read` or `write`"),
+            _ => panic!("the lock was not taken with `read` or `write`"),
         })
     }
 

@@ -1,7 +1,7 @@
 //! One client that takes commands on standard input, for tests that mix versions.
 //!
-//! It is built against each release and against the working tree, so it uses only the API of the
-//! first release. It exits at the end of its input.
+//! It is built against the release and against the working tree, so it uses only the release's
+//! API. It exits at the end of its input.
 //!
 //! ```text
 //! release-worker LABEL single|cluster|quorum|sentinel=PRIMARY URL…
@@ -13,12 +13,17 @@
 //! | Command | Answer |
 //! |---|---|
 //! | `lock LOCK`, `read LOCK`, `write LOCK` | the fence, once the lock is held |
+//! | `linger LOCK` | the same, for a mutex that lingers for 10 s |
 //! | `try MS lock LOCK`, and the same for `read` and `write` | the fence, or `null` if busy for MS |
 //! | `unlock LOCK`, `unlock-after MS LOCK` | `true` |
 //! | `extend MS LOCK`, `await-loss LOCK` | `true` |
 //! | `upgrade LOCK`, `downgrade LOCK` | the fence, or `null` if others read too |
 //! | `detach LOCK` | the ticket |
 //! | `resume LOCK TICKET` | the fence |
+//! | `permits WEIGHT LIMIT NAME`, `available LIMIT NAME` | 0 once they are held; how many are free |
+//! | `campaign VALUE NAME`, `leader NAME` | the term; `{value, term}` or `null` |
+//! | `begin NAME` | the fence, or `null` if the job is done |
+//! | `complete NAME`, `forget NAME` | `true`; whether there was a record |
 //! | `owner ID` | `true`; later commands act as that named owner |
 //! | `inspect NAME`, `list` | `{name, mode, holders, waiters}`, or an array of them |
 //! | `force NAME` | the holders that were removed |
@@ -37,6 +42,8 @@ use redlatch::{Client, Holder, LockInfo, Owner, Result, Segmented, Waiter};
 use serde_json::{Value, json};
 
 use held::Held;
+
+const REMEMBER: Duration = Duration::from_secs(600);
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -73,7 +80,7 @@ impl Worker {
         let client = self.client.clone();
         let done = |()| json!(true);
         Ok(match *words {
-            [how @ ("lock" | "read" | "write"), lock] => {
+            [how @ ("lock" | "read" | "write" | "linger"), lock] => {
                 self.keep(lock, Held::acquire(&client, how, lock).await?)
             }
             ["try", ms, how, lock] => Held::try_acquire(&client, how, lock, millis(ms))
@@ -97,6 +104,30 @@ impl Worker {
             ["resume", lock, ticket] => {
                 self.keep(lock, Held::Mutex(client.resume(&ticket.parse()?).await?))
             }
+            ["permits", weight, limit, name] => {
+                let permit =
+                    client.semaphore(name, number(limit)).acquire_many(number(weight)).await?;
+                self.keep(name, Held::Permit(permit))
+            }
+            ["available", limit, name] => {
+                json!(client.semaphore(name, number(limit)).available_permits().await?)
+            }
+            ["campaign", value, name] => {
+                self.keep(name, Held::Leader(client.election(name).campaign(value).await?))
+            }
+            ["leader", name] => {
+                let leader = client.election(name).leader().await?;
+                json!(leader.map(|it| json!({ "value": it.value, "term": it.term })))
+            }
+            ["begin", name] => {
+                let run = client.once(name, REMEMBER).begin().await?;
+                json!(run.map(|run| self.keep(name, Held::Job(run))))
+            }
+            ["complete", name] => {
+                let Held::Job(run) = self.take(name) else { panic!("the job was not begun") };
+                done(run.complete().await?)
+            }
+            ["forget", name] => json!(client.once(name, REMEMBER).forget().await?),
             ["owner", id] => {
                 self.client = client.with_owner(&Owner::named(id));
                 json!(true)

@@ -6,9 +6,11 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::str::FromStr;
 
 use redlatch::{
-    Client, ClientBuilder, Credentials, Error, ErrorKind, Holder, LocalGuard, Lock, LockInfo,
-    MaybeLocal, Mode, MultiGuard, Mutex, MutexGuard, Owner, Result, RwLock, RwLockReadGuard,
-    RwLockWriteGuard, Segmented, ServerReport, Ticket, Waiter, blocking,
+    Attempt, Client, ClientBuilder, Completion, Credentials, Election, Error, ErrorKind, Health,
+    Holder, Leader, LeaderWatch, Leadership, LocalGuard, Lock, LockInfo, Loss, MaybeLocal, Mode,
+    MultiGuard, Mutex, MutexGuard, Once, OnceGuard, Owner, Result, RwLock, RwLockReadGuard,
+    RwLockWriteGuard, Segmented, Semaphore, SemaphorePermit, ServerReport, Ticket, Waiter,
+    blocking,
 };
 
 // A tuple has each of these traits only if all of its members do.
@@ -28,10 +30,14 @@ const _: () = {
     owned::<(blocking::MutexGuard, blocking::RwLockReadGuard, blocking::RwLockWriteGuard)>();
     handle::<(Client, ClientBuilder, Mutex, RwLock, Segmented)>();
     handle::<(blocking::Client, blocking::Mutex, blocking::RwLock, blocking::Segmented)>();
-    data::<Error>();
+    owned::<(SemaphorePermit, Leadership, LeaderWatch, OnceGuard, Attempt)>();
+    owned::<(blocking::SemaphorePermit, blocking::Leadership, blocking::OnceGuard)>();
+    handle::<(Semaphore, Election, Once, blocking::Semaphore, blocking::Election, blocking::Once)>(
+    );
+    data::<(Error, Completion, Leader)>();
     data::<(ErrorKind, Mode, Credentials, Owner, Ticket)>();
     data::<(Holder, LockInfo, ServerReport, Waiter)>();
-    plain_enum::<(ErrorKind, Mode)>();
+    plain_enum::<(ErrorKind, Health, Loss, Mode)>();
     default::<(ClientBuilder, Owner)>();
     text::<Ticket>();
     error::<Error>();
@@ -45,6 +51,9 @@ const _: () = {
     twins::<Mutex, blocking::Mutex>();
     twins::<RwLock, blocking::RwLock>();
     twins::<Segmented, blocking::Segmented>();
+    twins::<Semaphore, blocking::Semaphore>();
+    twins::<Election, blocking::Election>();
+    twins::<Once, blocking::Once>();
     twins::<MutexGuard, blocking::MutexGuard>();
     twins::<RwLockReadGuard, blocking::RwLockReadGuard>();
     twins::<RwLockWriteGuard, blocking::RwLockWriteGuard>();
@@ -72,7 +81,11 @@ pub fn constants() {
         Deadlock,
         Unsupported,
         Closed,
+        Overloaded,
     ];
-    assert_eq!(kinds.map(|kind| kind as u8), [0, 1, 2, 3, 4, 5, 6, 7, 8]);
-    assert_eq!([Mode::Read, Mode::Write].map(|mode| mode as u8), [0, 1]);
+    assert_eq!(kinds.map(|kind| kind as u8), [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]);
+    assert_eq!([Mode::Read, Mode::Write, Mode::Permit].map(|mode| mode as u8), [0, 1, 2]);
+    assert_eq!([Health::Connecting, Health::Up, Health::Down].map(|it| it as u8), [0, 1, 2]);
+    let losses = [Loss::Expired, Loss::Removed, Loss::MaxHold, Loss::Shutdown];
+    assert_eq!(losses.map(|loss| loss as u8), [0, 1, 2, 3]);
 }

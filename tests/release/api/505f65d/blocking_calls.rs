@@ -3,10 +3,11 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use redlatch::Result;
 use redlatch::blocking::{
-    Client, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard, Segmented, block_on,
+    Client, ClientBuilder, Lock, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
+    Segmented, block_on,
 };
+use redlatch::{Credentials, Result};
 
 use crate::{LONG, Name, SHORT, configured};
 
@@ -25,6 +26,16 @@ pub fn all(client: &Client) -> Result<()> {
     // The future need not be `Send`.
     let local = Rc::new(1);
     assert_eq!(block_on(async { *local }), 1);
+
+    let builder: ClientBuilder = Client::builder().prefix(Name("lock:")).lease(LONG).turn(SHORT);
+    let builder = builder.response_timeout(LONG).outage_limit(LONG).min_replicas(0).label("api");
+    let builder = builder.lazy().credentials_provider(|| Err::<Credentials, _>("any Display"));
+    let _ = |url: &str| builder.clone().connect(url);
+    let _ = |urls: &[&str]| builder.clone().connect_cluster(urls);
+    let _ = |urls: &[&str]| builder.clone().connect_sentinel(urls, "primary");
+    let _ = |urls: &[&str]| builder.clone().connect_quorum(urls);
+    let locks: &dyn Lock = &builder.in_process();
+    locks.try_lock_for(b"key", LONG)?.unwrap().unlock()?;
 
     let client = configured!(Client, client);
     mutex(&configured!(Mutex, client.mutex(Name("blocking mutex"))))?;

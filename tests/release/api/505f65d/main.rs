@@ -1,11 +1,14 @@
-//! A program written against release bc793b4, which names each of its public items.
+//! A program written against release 505f65d, which uses each part of its API.
 //!
 //! It must compile and run unchanged with every later version, so a failure is mended in the
 //! library, not here. Its argument is the URL of a server that has none of its locks.
 
 mod blocking_calls;
 mod clients;
+mod coordination;
 mod locks;
+#[cfg(feature = "testing")]
+mod testing;
 mod traits;
 
 use std::time::Duration;
@@ -50,9 +53,13 @@ fn wait_owned<T>(future: impl Future<Output = T> + Send + 'static) -> T {
 fn main() -> redlatch::Result<()> {
     let url = std::env::args().nth(1).expect("the argument is a server's URL");
     traits::constants();
+    #[cfg(feature = "testing")]
+    testing::all()?;
     clients::build(&url)?;
     for client in [wait(redlatch::Client::connect(Text(&url)))?, redlatch::Client::in_process()] {
         locks::all(&client)?;
+        coordination::with_async(&client)?;
+        coordination::with_blocking(&client.clone().into())?;
         clients::inspect(&client)?;
         clients::shut_down(&client)?;
     }

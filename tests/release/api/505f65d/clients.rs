@@ -30,6 +30,7 @@ pub fn build(url: &str) -> Result<()> {
     };
     let _: (&String, &Option<Error>, &Option<String>) = (address, error, eviction_policy);
     assert!(url.contains(address.as_str()) && error.is_none(), "{reports:?}");
+    assert_eq!(reports[0].append_only, Some(false));
     assert_eq!(eviction_policy.as_deref(), Some("noeviction"));
     assert_eq!((*can_notify, *may_evict, *replicas), (true, false, Some(0_u32)));
 
@@ -40,7 +41,11 @@ pub fn build(url: &str) -> Result<()> {
         .sentinel_credentials(Credentials::password(Text("password")))
         .credentials_provider(|| async { Err::<Credentials, _>("any Display") });
     #[cfg(feature = "tls")]
-    let secured: ClientBuilder = secured.tls_ca("PEM").tls_identity(b"PEM", Vec::new());
+    let secured: ClientBuilder = secured
+        .tls_ca("PEM")
+        .tls_pin("PEM")
+        .tls_server_name(Text("name"))
+        .tls_identity(b"PEM", Vec::new());
     connects(secured.clone().connect_cluster([Text(url)]));
     connects(secured.clone().connect_sentinel([Text(url)], Text("primary")));
     connects(secured.connect_quorum([Text(url)]));
