@@ -20,7 +20,7 @@ def test_a_job_holds_the_lock_of_its_arguments(client: Client, other: Client) ->
     assert charge(1) < charge(order=1) and charge.__name__ == "charge"
     with other.mutex("order:1").lock(), pytest.raises(redlatch.Busy):
         charge(1)
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="no function decorated"):
         redlatch.current_guard()
 
 

@@ -22,9 +22,7 @@ async fn passes_on(rig: &Rig, wait: std::time::Duration) -> bool {
     await_waiters(&rig.b, NAME, 1).await;
     let rival = rig.client().await.mutex(NAME);
     let rival =
-        tokio::spawn(
-            async move { while !matches!(rival.try_lock_for(wait).await, Ok(Some(_))) {} },
-        );
+        tokio::spawn(async move { while rival.try_lock_for(wait).await.unwrap().is_none() {} });
     await_waiters(&rig.b, NAME, 2).await;
     held.unlock().await.unwrap();
     let fences = tasks.await;

@@ -66,7 +66,7 @@ fn term_ends_a_watch() {
     let (watch, init) = as_init(&server, true, r#"exec "$0" list --watch --json"#);
     watch.expect_line("[]");
     signal_pid(&init, SIGTERM);
-    assert!(!watch.wait().success());
+    assert_eq!(watch.wait().code(), Some(128 + 15));
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn tls_with_a_client_certificate() {
     let path = server.dir().join("tls-cert-file").display().to_string();
     exercise(&tool, &format!("--cacert {path} --cert {path} --key {path}"), 1);
     for incomplete in ["list".to_owned(), format!("list --cacert {path}")] {
-        assert_ne!(tool.run(&incomplete).status, 0);
+        tool.run(&incomplete).expect(77);
     }
 }
 

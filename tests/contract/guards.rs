@@ -58,7 +58,7 @@ async fn await_free(client: &Client, name: &str) {
 async fn assert_lost(guard: impl Guard, name: &str, cause: Loss) {
     guard.lost().await;
     assert_eq!((guard.is_held(), guard.loss()), (false, Some(cause)), "{name}");
-    assert!(guard.extend(LONG).await.is_err());
+    assert_eq!(failure(guard.extend(LONG).await), ErrorKind::Lost, "{name}");
     assert_eq!(guard.loss(), Some(cause), "{name}");
     let error = guard.unlock().await.unwrap_err();
     assert_eq!((error.kind(), error.is_transient()), (ErrorKind::Lost, false), "{name}");

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use redlatch::{Mode, Owner};
+use redlatch::{ErrorKind, Mode, Owner};
 use testkit::eventually_async;
 
 use crate::backend::Kind;
 use crate::case::Case;
 use crate::rwlock::{NAME, wait_to_read, wait_to_write};
 use crate::stage::Stage;
-use crate::support::{LONG, ms, secs};
+use crate::support::{LONG, failure, ms, secs};
 
 pub const CASES: &[Case<Stage>] = cases![
     a_free_lock_has_nothing_to_show_or_remove,
@@ -134,5 +134,5 @@ async fn force_unlock_if_removes_only_the_grant_of_that_fence(Stage { a, b, c, .
     assert!(c.force_unlock_if(NAME, second.fence()).await.unwrap().is_empty());
     let shown = c.inspect(NAME).await.unwrap().holders[0].fence.unwrap();
     assert_eq!(c.force_unlock_if(NAME, shown).await.unwrap().len(), 1);
-    assert!(third.unlock().await.is_err());
+    assert_eq!(failure(third.unlock().await), ErrorKind::Lost);
 }

@@ -179,12 +179,18 @@ fn a_corrupt_value_never_admits_a_writer() {
     ];
     for_all(&runtime, 200, values, async |value| {
         run_bytes(&rig.server, &[b"SET", KEY.as_bytes(), &value, b"PX", b"600000"]);
-        assert!(!matches!(rig.a.mutex(NAME).try_lock().await, Ok(Some(_))));
+        assert!(rig.a.mutex(NAME).try_lock().await.unwrap().is_none());
         rig.a.inspect(NAME).await.unwrap();
         rig.a.list().await.unwrap();
         rig.a.force_unlock(NAME).await.unwrap();
         rig.b_enters().await.unlock().await.unwrap();
     });
+}
+
+/// The value of a call that may fail with `Conflict`, and in no other way.
+#[track_caller]
+fn unless_conflict<T>(outcome: redlatch::Result<T>) -> Option<T> {
+    outcome.map_err(|error| assert_eq!(error.kind(), ErrorKind::Conflict, "{error}")).ok()
 }
 
 #[test]
@@ -214,12 +220,13 @@ fn corrupt_helper_keys_never_admit_a_second_holder() {
             );
         }
         let lock = rig.a.rwlock(NAME);
-        assert!(!matches!(lock.try_read().await, Ok(Some(_))));
-        assert!(!matches!(tokio::time::timeout(ms(10), lock.write()).await, Ok(Ok(_))));
-        let _described = rig.a.inspect(NAME).await;
+        assert!(unless_conflict(lock.try_read().await).flatten().is_none());
+        let waited = tokio::time::timeout(ms(10), lock.write()).await;
+        assert!(waited.ok().and_then(unless_conflict).is_none());
+        unless_conflict(rig.a.inspect(NAME).await);
         assert!(guard.is_held() && rig.is_taken());
 
-        let _released = guard.unlock().await;
+        unless_conflict(guard.unlock().await);
         rig.server.run(&["FLUSHALL"]);
         within(AT_ONCE, "the client still works", lock.write())
             .await

@@ -3,11 +3,12 @@
 use std::thread;
 use std::time::Duration;
 
+use redlatch::ErrorKind;
 use testkit::{Direction, eventually_async};
 use tokio::time::sleep;
 
 use crate::rig::{NAME, Rig, builder};
-use crate::support::{LONG, ms, secs};
+use crate::support::{LONG, failure, ms, secs};
 
 /// A NAT's patience with an idle connection, which is above the interval of heartbeats.
 const NAT_LIMIT: Duration = secs(3);
@@ -100,7 +101,7 @@ async fn a_stall_during_the_first_subscription_costs_no_hold_while_connections_a
     rig.server.freeze();
     // A hold that may linger subscribes before it asks.
     let lingering = rig.a.mutex("other").with_linger(secs(1));
-    assert!(lingering.try_lock_for(ms(1200)).await.is_err());
+    assert_eq!(failure(lingering.try_lock_for(ms(1200)).await), ErrorKind::Unavailable);
     rig.server.thaw();
     guard.extend(secs(60)).await.unwrap();
 }

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use redlatch::{Client, ErrorKind, Owner};
-use testkit::{Direction, Server, eventually, eventually_async, soon};
+use testkit::{Direction, Server, eventually, eventually_async, eventually_some, soon};
 
-use crate::rig::{AT_ONCE, KEY, NAME, Rig, builder, runtime};
-use crate::support::{LONG, Waiting, failure, ms, secs, within};
+use crate::rig::{KEY, NAME, Rig, builder, runtime};
+use crate::support::{LONG, Waiting, failure, granted, ms, secs};
 
 #[tokio::test]
 async fn a_wait_that_follows_a_withdrawn_one_finds_the_lock_busy() {
@@ -83,12 +83,13 @@ async fn an_extension_that_failed_but_ran_ends_with_the_hold() {
 
 #[test]
 fn a_release_left_on_an_idle_runtime_is_not_in_the_way() {
-    let (server, idle) = (Server::start(), runtime());
-    let lock = idle.block_on(builder().connect(server.url())).unwrap().mutex(NAME);
-    idle.block_on(async { drop(lock.lock().await.unwrap()) });
-    // On a stalled machine the time may run out, but the lock is never busy.
-    let outcome = runtime().block_on(lock.try_lock_for(ms(200)));
-    assert!(!matches!(outcome, Ok(None)));
+    let is_granted = eventually_some("a try is answered in time", || {
+        let (server, idle) = (Server::start(), runtime());
+        let lock = idle.block_on(builder().connect(server.url())).unwrap().mutex(NAME);
+        idle.block_on(async { drop(lock.lock().await.unwrap()) });
+        granted(runtime().block_on(lock.try_lock_for(ms(200))))
+    });
+    assert!(is_granted);
 }
 
 #[tokio::test]
@@ -96,9 +97,10 @@ async fn a_resumed_hold_admits_its_owners_waiting_tasks() {
     let rig = Rig::start().await;
     let ticket = rig.b_enters().await.detach().await.unwrap();
     let owned = rig.a.with_owner(&Owner::new());
-    let sibling = rig.wait(&owned).await;
+    let sibling = rig.wait(&owned.with_request_id("sibling")).await;
     let resumed = owned.resume(&ticket).await.unwrap();
-    let nested = within(AT_ONCE, "it nests", sibling.granted()).await;
+    assert_eq!(owned.inspect(NAME).await.unwrap().holders.len(), 2, "it nests at once");
+    let nested = sibling.granted().await;
     assert_eq!(nested.fence(), resumed.fence());
 }
 

@@ -11,7 +11,7 @@ use testkit::{Direction, eventually_async};
 use tokio::task::yield_now;
 
 use crate::rig::{Rig, for_all, runtime};
-use crate::support::{LONG, Waiting, is_permanent, ms};
+use crate::support::{LONG, Waiting, granted, is_permanent, ms};
 
 #[tokio::test]
 async fn free_locks_are_taken_in_one_round_trip() {
@@ -87,9 +87,12 @@ fn tries_and_releases_agree_with_a_model() {
                     calls.remove(oldest).2.unlock().await.unwrap();
                 }
             } else if names.iter().any(|name| holder(name).is_some_and(|other| other != party)) {
-                // A stalled machine may make it an error, but never a guard.
-                let outcome = parties[party].try_lock_many_for(&names, ms(0)).await;
-                assert!(!matches!(outcome, Ok(Some(_))));
+                eventually_async("a try is answered in time", async || {
+                    let is_granted = granted(parties[party].try_lock_many_for(&names, ms(0)).await);
+                    assert_ne!(is_granted, Some(true));
+                    is_granted.is_some()
+                })
+                .await;
             } else {
                 let guard = parties[party].lock_many(&names).await.unwrap();
                 for name in BTreeSet::from_iter(&names) {

@@ -1,11 +1,11 @@
 //! Events and metrics. Their sinks are global, so each test runs in a process of its own.
 
-use redlatch::Client;
+use redlatch::{Client, ErrorKind};
 use testkit::{Process, Server, child_role};
 use tracing::Level;
 
 use crate::rig::{KEY, NAME};
-use crate::support::{Waiting, secs};
+use crate::support::{Waiting, failure, secs};
 
 const PASSWORD: &str = "open-sesame";
 
@@ -16,7 +16,8 @@ async fn eventful_life() -> Vec<String> {
     let url = format!("redis://:{PASSWORD}@{}", server.address());
     let connect = async || Client::builder().lease(secs(2)).connect(&url).await.unwrap();
     let (a, b) = (connect().await, connect().await);
-    Client::connect(url.replace('@', "-mistyped@")).await.unwrap_err();
+    let mistyped = Client::connect(url.replace('@', "-mistyped@")).await;
+    assert_eq!(failure(mistyped), ErrorKind::Refused);
 
     let first = a.mutex(NAME).lock().await.unwrap();
     let first_value = server.cmd(&["GET", KEY]);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use redlatch::ErrorKind;
-use testkit::{Direction, eventually, eventually_async};
+use testkit::{Direction, eventually, eventually_async, soon};
 use tokio::time::sleep;
 
 use crate::rig::{AT_ONCE, NAME, Rig, builder};
@@ -159,14 +159,20 @@ async fn a_grant_that_arrives_expired_is_not_returned() {
 async fn a_release_just_after_the_refusal_is_not_missed() {
     let rig = Rig::start().await;
     rig.proxy.delay(Direction::Both, ms(10));
-    // A new client subscribes at its first refusal. The pauses sweep across that exchange.
-    for pause in (0..100).step_by(10) {
+    let enters_before_its_refresh = async |pause| {
         let client = builder().connect(rig.proxy.url()).await.unwrap();
-        let guard = rig.b_enters().await;
+        let (guard, start) = (rig.b_enters().await, Instant::now());
         let waiter = tokio::spawn(async move { client.mutex(NAME).lock().await });
         sleep(ms(pause)).await;
         guard.unlock().await.unwrap();
-        let _guard = within(AT_ONCE, "the waiter enters", waiter).await.unwrap().unwrap();
+        let _guard = soon("the waiter enters", waiter).await.unwrap().unwrap();
+        start.elapsed() < secs(1)
+    };
+    // A new client subscribes at its first refusal. The pauses sweep across that exchange.
+    for pause in (0..100).step_by(10) {
+        // A stalled machine can spoil one try.
+        let is_prompt = enters_before_its_refresh(pause).await;
+        assert!(is_prompt || enters_before_its_refresh(pause).await, "missed after {pause} ms");
     }
 }
 

@@ -31,6 +31,16 @@ pub fn failure<T>(result: Result<T>) -> ErrorKind {
     result.err().expect("the call fails").kind()
 }
 
+/// Whether a try gave a guard, or `None` if its time ran out, as it may on a stalled machine.
+#[track_caller]
+pub fn granted<G>(outcome: Result<Option<G>>) -> Option<bool> {
+    if let Err(error) = &outcome {
+        let is_late = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded);
+        assert!(is_late, "{error}");
+    }
+    outcome.ok().map(|guard| guard.is_some())
+}
+
 /// Awaits `future`, and panics if that takes longer than `limit`.
 pub async fn within<T>(limit: Duration, what: &str, future: impl Future<Output = T>) -> T {
     let result = tokio::time::timeout(limit, future).await;

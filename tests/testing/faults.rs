@@ -133,7 +133,7 @@ async fn a_killed_holder_releases_nothing() {
 }
 
 /// How long the waiter behind a struck one goes without a lock that was released.
-async fn delay_behind(strike: fn(&Server, &Client)) -> Duration {
+async fn delay_behind(strike: fn(&Server, &Client), error: ErrorKind) -> Duration {
     let server = Server::new();
     let [a, b, c] = [(); 3].map(|()| server.client());
     let guard = lock(&a).await;
@@ -143,14 +143,14 @@ async fn delay_behind(strike: fn(&Server, &Client)) -> Duration {
     drop(guard);
     let _next = behind.await.unwrap().unwrap();
     let delay = released.elapsed();
-    assert!(struck.await.unwrap().is_err());
+    assert_eq!(failure(struck.await.unwrap()), error);
     delay
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_killed_waiter_is_skipped_and_one_that_is_cut_off_lapses() {
-    assert_eq!(delay_behind(Server::kill).await, Duration::ZERO);
-    let delay = delay_behind(Server::cut).await;
+    assert_eq!(delay_behind(Server::kill, ErrorKind::Closed).await, Duration::ZERO);
+    let delay = delay_behind(Server::cut, ErrorKind::Unavailable).await;
     assert!((secs(1)..secs(5)).contains(&delay), "{delay:?}");
 }
 

@@ -82,7 +82,7 @@ async fn each_database_has_its_own_locks() {
     let _guard = contest.assert_kept().await;
     assert_eq!(server.info("keyspace").into_keys().collect::<Vec<_>>(), ["db2", "db5"]);
     let error = connect(99).await.expect_err("the server has 16 databases");
-    assert_ne!(error.kind(), ErrorKind::Unavailable, "{error}");
+    assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

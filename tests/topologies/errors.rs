@@ -28,7 +28,9 @@ async fn a_server_that_is_busy_with_a_script_is_an_outage_whatever_the_database(
     let mut spinning = server.connection().unwrap();
     let script = redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command();
     spinning.send_packed_command(&script).unwrap();
-    eventually("the server is busy", || server.try_cmd::<Value>(&["GET", KEY]).is_err());
+    eventually("the server is busy", || {
+        server.try_cmd::<Value>(&["GET", KEY]).is_err_and(|it| it.code() == Some("BUSY"))
+    });
     for database in [0, 1] {
         let url = format!("{}/{database}", server.url());
         let attempt = async { Client::connect(url).await?.mutex(NAME).try_lock().await };

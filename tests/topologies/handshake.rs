@@ -95,6 +95,7 @@ async fn a_demotion_is_noticed_on_a_server_without_ping() {
     new.kill();
     follow(&old, &new);
     eventually_async("grants stop", async || client.mutex(NAME).try_lock().await.is_err()).await;
+    assert_says(&client.mutex(NAME).try_lock().await.unwrap_err(), "not a primary");
 }
 
 #[tokio::test]

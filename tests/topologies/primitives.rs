@@ -13,7 +13,7 @@ use crate::support::*;
 mod released;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn everything_works_under_the_first_releases_acl() {
+async fn everything_works_under_the_releases_acl() {
     let server = Server::start();
     released::add_user(&server);
     let connect =
@@ -109,5 +109,6 @@ async fn a_slot_that_is_split_between_two_nodes_admits_no_more_than_the_limit() 
     let permit = a.semaphore(NAME, 3).acquire_many(2).await.unwrap();
     cluster.begin_migration(KEY).move_key(KEY);
     let second = b.semaphore(NAME, 3).try_acquire_many(2).await;
-    assert!(permit.is_held() && !matches!(second, Ok(Some(_))), "{second:?}");
+    assert_fails(second, ErrorKind::Unavailable);
+    assert!(permit.is_held());
 }

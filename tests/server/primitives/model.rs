@@ -104,7 +104,10 @@ async fn check(subject: Subject, clients: &[Client], name: &str, steps: &[Step])
                 let call = |tries| acquire(subject, client, name.to_owned(), request, tries);
                 if let Some(wait) = waits[actor].take() {
                     wait.abort();
-                    assert!(wait.await.is_err(), "a wait ended too early");
+                    assert!(
+                        wait.await.is_err_and(|it| it.is_cancelled()),
+                        "a wait ended too early"
+                    );
                     model.queue.retain(|it| it.actor != actor);
                 } else if let Some(guard) = held[actor].take() {
                     model.holders.retain(|it| it.actor != actor);
