@@ -3,16 +3,16 @@
 
 ---@param argument string the token
 ---@param remember string for how many more milliseconds the job counts as done
----@param grace string
+---@param retention string
 ---@return 0|1 # whether the record is written
-local function complete(argument, remember, grace)
+local function complete(argument, remember, retention)
   local token, has_details = read_token(argument)
   local record, hold = read_record(), parse(call('GET', key))
   if record and record.token == token then
     keep_for(stem .. ':done', 1) -- a write, so that a WAIT after it means something
   elseif holds(hold, token) then
     local times = digits(millis()) .. ':' .. digits(millis() + remember)
-    local life = math.max(tonumber(remember), grace_for(hold, grace))
+    local life = math.max(tonumber(remember), retention_for(hold, retention))
     local value = 'rl2:' .. digits(hold.fence) .. ':' .. times .. ':' .. token
     call('SET', stem .. ':done', value, 'PX', digits(life))
   else

@@ -2,16 +2,16 @@
 
 ---@param action 'read'|'keep'|'remove' `keep` prolongs any record but `known`; `remove` only that
 ---@param known string the fence of a record that the caller has read, or 0
----@param grace string
+---@param retention string
 ---@return table # the record as it was found
-local function use_record(action, known, grace)
+local function use_record(action, known, retention)
   require_primary(stem)
   local record = read_record()
   local is_known = record and record.fence == tonumber(known)
   if action == 'remove' and is_known then
     call('DEL', stem .. ':done')
   elseif action == 'keep' and record and not is_known then
-    keep_for(stem .. ':done', grace_for(parse(call('GET', key)), grace))
+    keep_for(stem .. ':done', retention_for(parse(call('GET', key)), retention))
   end
   return show_record(record)
 end

@@ -1,14 +1,14 @@
 //! Many locks at once: in one order everywhere, so with no deadlock, and all or none.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use crate::clock::{FOREVER, Instant};
+use crate::clock::FOREVER;
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::impl_guard;
 use crate::handle::guard::{RawGuard, while_held};
@@ -60,12 +60,12 @@ impl MultiGuard {
     }
 
     /// Until when all the locks are known to be held.
-    pub fn valid_until(&self) -> std::time::Instant {
+    pub fn valid_until(&self) -> Instant {
         self.members
             .iter()
             .map(RawGuard::valid_until)
             .min()
-            .unwrap_or_else(|| std::time::Instant::now() + FOREVER)
+            .unwrap_or_else(|| Instant::now() + FOREVER)
     }
 
     /// Completes when any of the locks is [no longer held](crate::MutexGuard::lost).

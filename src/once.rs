@@ -1,8 +1,7 @@
 //! Running a job once across a fleet: a mutex, and a record that the job is done.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::guard::guard_methods;
 use crate::handle::guard::RawGuard;
@@ -12,7 +11,7 @@ use crate::limits::check_remember;
 use crate::protocol::fence::{ServerFence, full_fence};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Record, Reply};
-use crate::protocol::request::{Grace, Op, RecordAction};
+use crate::protocol::request::{Op, RecordAction, Retention};
 use crate::state::{Config, LEAST_FOR_SERVER, WaitPolicy};
 
 /// A job that one process of many should do, with the others as standbys. Made by
@@ -214,7 +213,7 @@ impl<S: Steps> Job<'_, S> {
             WaitPolicy::For(wait) => wait.min(config.outage_limit),
             _ => config.outage_limit,
         };
-        let op = Op::Record { action, known, grace: grace(&config) };
+        let op = Op::Record { action, known, retention: retention(&config) };
         match self.steps.request(&self.key, op, limit.max(LEAST_FOR_SERVER)).await? {
             Reply::Record(record) => Ok(record),
             _ => Ok(None),
@@ -239,9 +238,9 @@ impl OnceGuard {
     /// Once polled, it goes on.
     pub async fn complete(self) -> Result<()> {
         let (acquisition, remembered_until) = (&self.0.acquisition, self.1);
-        let grace = grace(&acquisition.client.config);
+        let retention = retention(&acquisition.client.config);
         let reply = acquisition.request(|lock, guard, caller, cx| {
-            lock.complete(guard, remembered_until - cx.now, grace, caller, cx)
+            lock.complete(guard, remembered_until - cx.now, retention, caller, cx)
         });
         reply.await.map(drop)
     }
@@ -286,8 +285,8 @@ impl Completion {
 }
 
 /// A caller that takes longer than these to reach the queue, or to get its turn, has failed anyway.
-pub(crate) fn grace(config: &Config) -> Grace {
+pub(crate) fn retention(config: &Config) -> Retention {
     const LONGEST: Duration = Duration::from_secs(60);
     let (short, long) = (config.response_timeout, config.outage_limit);
-    Grace { short: short.min(LONGEST), long: long.clamp(Duration::from_secs(5), LONGEST) }
+    Retention { short: short.min(LONGEST), long: long.clamp(Duration::from_secs(5), LONGEST) }
 }

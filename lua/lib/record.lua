@@ -32,9 +32,9 @@ end
 
 -- How long the record must stay for the next waiter.
 ---@param hold Hold?
----@param grace string "<milliseconds if the queue is empty> <milliseconds if not>"
+---@param retention string "<milliseconds if the queue is empty> <milliseconds if not>"
 ---@return integer
-local function grace_for(hold, grace)
-  local short, long = string.match(grace, '^(%d+) (%d+)$')
+local function retention_for(hold, retention)
+  local short, long = string.match(retention, '^(%d+) (%d+)$')
   return tonumber(hold and hold.marked and long or short)
 end

@@ -3,13 +3,13 @@
 //! A lock's state already keeps the client's tasks apart, and there are no other clients, so this
 //! grants whatever it is asked. It remembers only what outlives a guard.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use ahash::AHashMap;
 use async_trait::async_trait;
 
 use super::{Backend, Capabilities, RunOn};
-use crate::clock::{Clock, Instant};
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::protocol::fence::{FENCE_LIMIT, ServerFence};
 use crate::protocol::keys::Key;
@@ -45,25 +45,25 @@ impl State {
             },
             Op::Release { token, .. } => {
                 self.unguarded.remove_if(key, has(token));
-                Reply::Done(true)
+                Reply::Done
             }
             Op::ReleaseTicket { token }
             | Op::Transfer { grant: Grant { token, .. }, purpose: Transfer::Resume, .. } => {
-                Reply::Done(self.unguarded.remove_if(key, has(token)))
+                if self.unguarded.remove_if(key, has(token)) { Reply::Done } else { Reply::NotHeld }
             }
             Op::Transfer { grant, purpose: Transfer::Renew, .. } if !has(&grant.token) => {
-                Reply::Done(false)
+                Reply::NotHeld
             }
             Op::Transfer { grant, to, lease, .. } => {
                 let ends = unguarded.map_or(now, |(_, ends)| ends).max(now + *lease);
                 self.unguarded.insert(key, Grant { token: to.clone(), ..grant.clone() }, ends, now);
-                Reply::Done(true)
+                Reply::Done
             }
-            Op::Renew { .. } | Op::RaiseFence { .. } | Op::Describe { .. } => Reply::Done(true),
-            Op::Complete { grant, remember, grace, .. } => {
+            Op::Renew { .. } | Op::RaiseFence { .. } | Op::Describe { .. } => Reply::Done,
+            Op::Complete { grant, remember, retention, .. } => {
                 let record = (grant.clone(), now, now + *remember);
-                self.records.insert(key, record, now + grace.long.max(*remember), now);
-                Reply::Done(true)
+                self.records.insert(key, record, now + retention.long.max(*remember), now);
+                Reply::Done
             }
             Op::Record { action, known, .. } => {
                 let record = self.record(key, now);
@@ -79,7 +79,7 @@ impl State {
             })),
             Op::ForceUnlock { .. } => {
                 self.unguarded.remove_if(key, true);
-                Reply::Done(true)
+                Reply::Done
             }
             Op::Array { action, count } => Reply::Count(match action {
                 ArrayAction::Open => *self.arrays.entry(key.clone()).or_insert(*count),

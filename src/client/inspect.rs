@@ -149,7 +149,7 @@ impl Client {
             return Ok(Vec::new());
         }
         let removal = client.request(&key, Op::ForceUnlock { version: seen.version.clone() })?;
-        if !matches!(removal.reply().await?, Reply::Done(true)) {
+        if !matches!(removal.reply().await?, Reply::Done) {
             return Ok(Vec::new());
         }
         client.driver.apply(&key, |lock, cx| lock.evict(&seen, cx));

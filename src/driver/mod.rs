@@ -7,7 +7,7 @@ mod table;
 use std::convert::Infallible;
 use std::mem::take;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dispatcher::{Outbox, Posted};
 pub(crate) use table::Table;
@@ -15,7 +15,6 @@ use tokio::sync::Notify;
 
 use crate::backend::{Backend, EventSink, RunOn};
 use crate::background::BackgroundHandle;
-use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Notice, Outcome};
@@ -157,7 +156,7 @@ impl Driver {
                 continue;
             };
             if next > clock.now() {
-                let _ = tokio::time::timeout_at(next.into_std().into(), sooner).await;
+                let _ = tokio::time::timeout_at(next.into(), sooner).await;
             } else {
                 tokio::task::yield_now().await;
             }

@@ -1,13 +1,14 @@
 //! The states of all the locks that a client is dealing with, and when each is next to be advanced.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, VecDeque};
 use std::mem::{replace, take};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
+use hashlink::LinkedHashSet;
 
-use crate::clock::{Instant, earliest};
+use crate::clock::earliest;
 use crate::protocol::keys::Key;
 use crate::state::{Class, Context, LockState};
 
@@ -23,7 +24,7 @@ pub(crate) struct Table {
     locks: AHashMap<Key, Box<Slot>>,
     timers: BTreeSet<(Instant, Key)>,
     /// For each [`Class`], the locks with a request that found no room, in the order that they did.
-    held_back: [VecDeque<Key>; 3],
+    awaiting_room: [LinkedHashSet<Key>; 3],
     pub cx: Context,
 }
 
@@ -33,7 +34,6 @@ struct Slot {
     /// No later than the lock's next deadline. Moving it later at each event would cost more
     /// than the odd early tick.
     timer: Option<Instant>,
-    is_held_back: [bool; 3],
 }
 
 impl Table {
@@ -41,7 +41,7 @@ impl Table {
         // The map's order follows the client's seed, so that a test with a fixed one repeats exactly.
         let [a, b, c, d] = [(); 4].map(|()| cx.random.u64(..));
         let locks = AHashMap::with_hasher(ahash::RandomState::with_seeds(a, b, c, d));
-        Self { locks, timers: BTreeSet::new(), held_back: Default::default(), cx }
+        Self { locks, timers: BTreeSet::new(), awaiting_room: Default::default(), cx }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -53,7 +53,8 @@ impl Table {
     }
 
     pub(crate) fn next_timer(&self) -> Option<Instant> {
-        let poll = self.has_held_back().then(|| self.cx.now + ROOM_POLL);
+        let poll =
+            self.awaiting_room.iter().any(|keys| !keys.is_empty()).then(|| self.cx.now + ROOM_POLL);
         earliest([self.timers.first().map(|(at, _)| *at), poll])
     }
 
@@ -67,16 +68,17 @@ impl Table {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => {
                 let lock = LockState::new(key.clone());
-                entry.insert_entry(Box::new(Slot { lock, timer: None, is_held_back: [false; 3] }))
+                entry.insert_entry(Box::new(Slot { lock, timer: None }))
             }
         };
-        let Slot { lock, timer, is_held_back } = &mut **entry.get_mut();
-        let result = event(lock, &mut self.cx);
-        lock.advance(&mut self.cx);
+        let Slot { lock, timer } = &mut **entry.get_mut();
+        let result = lock.apply(&mut self.cx, event);
 
-        for (class, found_no_room) in take(&mut self.cx.load.held_back).into_iter().enumerate() {
-            if found_no_room && !replace(&mut is_held_back[class], true) {
-                self.held_back[class].push_back(key.clone());
+        for (class, keys) in Class::ALL.into_iter().zip(&mut self.awaiting_room) {
+            if lock.awaits_room(class) {
+                keys.replace(key.clone());
+            } else if !keys.is_empty() && keys.remove(key) && keys.is_empty() {
+                keys.shrink_to_fit();
             }
         }
         let is_idle = lock.is_idle();
@@ -127,9 +129,7 @@ impl Table {
     /// Does what events on some locks mean for others: releases the rest of each group that lost a
     /// member, and gives the room that has come free to those that wait for it.
     pub(crate) fn follow_up(&mut self) {
-        if self.has_held_back() {
-            Class::ALL.into_iter().for_each(|class| self.give_room(class));
-        }
+        Class::ALL.into_iter().for_each(|class| self.give_room(class));
         while let Some((group, loss)) = self.cx.effects.broken.pop() {
             let members = take(&mut *group.lock());
             for (key, guard) in members {
@@ -138,29 +138,17 @@ impl Table {
         }
     }
 
-    fn has_held_back(&self) -> bool {
-        self.held_back.iter().any(|keys| !keys.is_empty())
-    }
-
     fn give_room(&mut self, class: Class) {
-        let index = class as usize;
-        while self.cx.load.has_room(class, false, self.cx.now)
-            && let Some(key) = self.held_back[index].pop_front()
+        while let Some(key) = self.awaiting_room[class as usize].front().cloned()
+            && self.cx.load.has_room(class, false, self.cx.now)
         {
-            if self.locks.get_mut(&key).is_some_and(|slot| take(&mut slot.is_held_back[index])) {
-                self.apply(&key, |_, _| ());
-            }
+            self.apply(&key, |_, _| ());
+            // A lock with more to send than there is room for must not keep the others waiting.
+            self.awaiting_room[class as usize].to_back(&key);
         }
-        let keys = &mut self.held_back[index];
         if class == Class::Renewal {
-            self.cx.load.set_renewals_wait(!keys.is_empty(), self.cx.now);
-        }
-        // Calls that gave up leave their keys behind, which must not pile up in a long overload.
-        if keys.len() > SMALL_TABLE + 2 * self.locks.len() {
-            let mut seen = ahash::AHashSet::new();
-            keys.retain(|key| self.locks.contains_key(key) && seen.insert(key.clone()));
-        } else if keys.is_empty() {
-            *keys = VecDeque::new();
+            let renewals_wait = !self.awaiting_room[class as usize].is_empty();
+            self.cx.load.set_renewals_wait(renewals_wait, self.cx.now);
         }
     }
 }

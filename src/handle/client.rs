@@ -8,7 +8,6 @@ use futures_util::future::select;
 use tokio::sync::oneshot;
 
 use crate::background::{BackgroundHandle, BackgroundRuntime};
-use crate::clock;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::keys::{Key, Namespace};
@@ -47,7 +46,7 @@ pub(crate) enum Timers {
 }
 
 impl ClientInner {
-    pub(crate) fn now(&self) -> clock::Instant {
+    pub(crate) fn now(&self) -> Instant {
         self.config.backend.clock.now()
     }
 
@@ -229,15 +228,6 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    /// A reply of "no" from a request about a hold means that the hold is gone.
-    pub(crate) async fn still_held(self) -> Result<Reply> {
-        let key = self.key.clone();
-        match self.reply().await? {
-            Reply::Done(false) => Err(Error::lost().about(&key)),
-            reply => Ok(reply),
-        }
-    }
-
     pub(crate) async fn reply(self) -> Result<Reply> {
         let reply = shielded(self.reply).await.unwrap_or_else(|_| Err(Error::closed()));
         reply.map_err(|error| error.about(&self.key))

@@ -3,18 +3,17 @@
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::Instrument;
 
 use super::client::{ClientInner, Pending};
-use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::limits::check_lease;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::Mode;
-use crate::state::{Context, GuardState, LockState, Loss, ReplyTo, padded};
+use crate::state::{Context, GuardState, LockState, Loss, ReplyTo, Verdict, padded};
 use crate::telemetry::{self, Event, Reporter};
 
 /// One task's wait for a lock, or its hold. Dropping it gives up either, which is all that
@@ -40,8 +39,10 @@ impl Acquisition {
                 self.client.wait(verdict).instrument(telemetry::waiting(&self.key, mode)).await
             }
         };
-        let Some(fence) = verdict.map_err(|error| error.about(&self.key))? else {
-            return Ok(None);
+        let fence = match verdict {
+            Verdict::Granted(fence) => fence,
+            Verdict::Busy => return Ok(None),
+            Verdict::Failed(error) => return Err(error.about(&self.key)),
         };
         if !self.state.is_held() {
             return Err(Error::lost().about(&self.key));
@@ -74,7 +75,7 @@ impl Acquisition {
         start: impl FnOnce(&mut LockState, &GuardState, ReplyTo, &mut Context) -> Result<()>,
     ) -> Result<Reply> {
         let ((), pending) = self.call(start)?;
-        pending.still_held().await
+        pending.reply().await
     }
 }
 
@@ -101,8 +102,8 @@ impl RawGuard {
         self.state().is_some_and(GuardState::is_held)
     }
 
-    pub(crate) fn valid_until(&self) -> std::time::Instant {
-        self.state().map_or_else(Instant::now, GuardState::valid_until).into_std()
+    pub(crate) fn valid_until(&self) -> Instant {
+        self.state().map_or_else(Instant::now, GuardState::valid_until)
     }
 
     pub(crate) fn loss(&self) -> Option<Loss> {

@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::client::ClientInner;
 use super::guard::{Acquisition, RawGuard};
-use crate::clock::Instant;
 use crate::error::{ErrorKind, Result};
 use crate::limits::{self, check_count};
 use crate::owner::{Owner, RequestId};

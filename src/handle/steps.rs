@@ -2,11 +2,10 @@
 //! its own, so the simulation runs it as it is.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::guard::{Acquisition, RawGuard};
 use super::options::{Access, HandleOptions};
-use crate::clock::Instant;
 use crate::error::Result;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;

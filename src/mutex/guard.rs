@@ -69,7 +69,7 @@ impl MutexGuard {
         let (token, pending) =
             acquisition.call(|lock, guard, caller, cx| lock.detach(guard, caller, cx))?;
         let mut undelivered = Undelivered { acquisition, token: Some(token.clone()) };
-        pending.still_held().await?;
+        pending.reply().await?;
         undelivered.token = None;
         Ok(Ticket { key: acquisition.key.bytes().into(), token, fence: self.fence() })
     }

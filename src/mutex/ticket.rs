@@ -60,12 +60,12 @@ impl Ticket {
         check_lease("a lease", lease).map_err(|error| error.about(&key))?;
         let (grant, to, purpose) = (self.grant(), self.token.clone(), Transfer::Renew);
         let op = Op::Transfer { grant, to, lease, purpose, has_details: false };
-        client.request(&key, op)?.still_held().await.map(drop)
+        client.request(&key, op)?.reply().await.map(drop)
     }
 
     pub(crate) async fn release(&self, client: &ClientInner) -> Result<()> {
         let op = Op::ReleaseTicket { token: self.token.clone() };
-        client.request(&self.key(client)?, op)?.still_held().await.map(drop)
+        client.request(&self.key(client)?, op)?.reply().await.map(drop)
     }
 
     fn key(&self, client: &ClientInner) -> Result<Key> {

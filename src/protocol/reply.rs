@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::fence::ServerFence;
+use super::id::RequestNumber;
 use super::keys::Key;
 use super::request::{Detail, Mode};
 use super::token::HolderToken;
@@ -12,7 +13,12 @@ use crate::error::Error;
 pub(crate) enum Reply {
     Granted(ServerFence, Demand),
     Busy(Busy),
-    Done(bool),
+    /// The request did what it was for.
+    Done,
+    /// The token does not hold the lock: its hold is gone, or it only waited.
+    NotHeld,
+    /// The lock is no longer the version that was to be removed.
+    Outdated,
     /// The hold is renewed, but must stop lingering.
     Recalled,
     Seen(Box<Snapshot>),
@@ -28,7 +34,7 @@ pub(crate) enum Demand {
     None,
     /// Any who wait can afford a long turn.
     Patient,
-    /// Somebody waits for under a second, or may: the scripts of format 1 do not say.
+    /// Somebody waits for under a second, or the queue is too long to tell.
     Hurried,
 }
 
@@ -115,7 +121,7 @@ pub(crate) type Outcome = Result<Reply, Failure>;
 pub(crate) fn took_effect(outcome: &Outcome) -> bool {
     match outcome {
         Ok(Reply::Busy(busy)) => busy.place > 0 || busy.split || busy.uncertain,
-        Ok(Reply::Done(done)) => *done,
+        Ok(Reply::NotHeld | Reply::Outdated) => false,
         Ok(_) => true,
         Err(failure) => failure.may_have_run,
     }
@@ -132,7 +138,7 @@ pub(crate) struct Notice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum News {
     /// The lock is reserved for the token. `request` is the last that found it in the queue.
-    HandedOver { request: u64, fence: ServerFence, demand: Demand },
+    HandedOver { request: RequestNumber, fence: ServerFence, demand: Demand },
     /// The lock's expiry has changed, so the waiter should ask again.
     AskAgain,
     /// Somebody wants the lock, so its holder must stop lingering.

@@ -3,12 +3,12 @@
 //! Any request may run twice, late or never, so each is harmless in all three cases.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::fence::ServerFence;
+use super::id::RequestNumber;
 use super::keys::Key;
 use super::token::HolderToken;
-use crate::clock::Instant;
 use crate::owner::RequestId;
 
 /// How a lock is held. A mutex is the write side of the reader-writer lock of its name.
@@ -25,7 +25,7 @@ pub enum Mode {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
-    pub id: u64,
+    pub id: RequestNumber,
     pub key: Key,
     pub op: Op,
     /// No later than the server runs it, so leases are counted from here.
@@ -38,19 +38,21 @@ pub(crate) struct Request {
 
 /// `has_details` says that the hold has [`Detail`]s on the server, which the request must prolong
 /// or remove with it. `lingers` says that the client must be able to hear a recall.
+///
+/// A request is answered with `Done` or `NotHeld`, unless it says otherwise.
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     /// Answered with `Granted` or `Busy`.
     Acquire { token: HolderToken, mode: Mode, lease: Duration, wait: Wait, lingers: bool },
-    /// Ends a hold or a wait. Answered with `Done`: whether the token held the lock.
+    /// Ends a hold or a wait.
     Release { token: HolderToken, has_details: bool },
     /// The same for a hold that no guard has.
     ReleaseTicket { token: HolderToken },
-    /// Answered with `Done`: whether the grant still stands. If it `lingers`, also with `Recalled`.
+    /// If it `lingers`, it may be answered with `Recalled`.
     Renew { grant: Grant, lease: Duration, has_details: bool, lingers: bool },
-    /// Answered with `Granted`, `Busy` if others read too, or `Done(false)` if the hold is gone.
+    /// Answered with `Granted`, `Busy` if others read too, or `NotHeld`.
     Convert { grant: Grant, to: Mode },
-    /// Answered with `Done`: whether `to` now holds the lock.
+    /// Moves a write hold to the token `to`.
     Transfer {
         grant: Grant,
         to: HolderToken,
@@ -58,17 +60,17 @@ pub(crate) enum Op {
         purpose: Transfer,
         has_details: bool,
     },
-    /// Answered with `Done`: whether the token still holds the lock.
+    /// Records on one server of a quorum the fence that the majority agreed on.
     RaiseFence { token: HolderToken, fence: ServerFence },
-    /// Answered with `Done`: whether the token still holds the lock.
+    /// Changes the details of a hold.
     Describe { token: HolderToken, changes: Arc<Changes> },
-    /// Records a job as done, and releases. Answered with `Done`: whether the record is written.
-    Complete { grant: Grant, remember: Duration, grace: Grace, has_details: bool },
+    /// Records a job as done, and releases.
+    Complete { grant: Grant, remember: Duration, retention: Retention, has_details: bool },
     /// Answered with `Record`, as it was before the action.
-    Record { action: RecordAction, known: Option<ServerFence>, grace: Grace },
+    Record { action: RecordAction, known: Option<ServerFence>, retention: Retention },
     /// Answered with `Seen`.
     Inspect,
-    /// Answered with `Done`: whether that version of the lock was removed.
+    /// Removes one version of the lock. Answered with `Done` or `Outdated`.
     ForceUnlock { version: String },
     /// Answered with `Count`.
     Array { action: ArrayAction, count: u32 },
@@ -175,7 +177,7 @@ pub(crate) struct Changes {
 
 /// How long a job's record must stay, whatever it says, for callers that are still waiting.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Grace {
+pub(crate) struct Retention {
     /// For those that have yet to reach the queue.
     pub short: Duration,
     /// If the queue is not empty.
@@ -185,7 +187,7 @@ pub(crate) struct Grace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RecordAction {
     Read,
-    /// Gives any record but the known one another grace.
+    /// Gives any record but the known one another retention.
     Keep,
     /// Removes the known record.
     Remove,

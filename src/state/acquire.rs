@@ -1,25 +1,20 @@
 //! One request for the lock, repeated until it is granted or no longer needed.
-//!
-//! | State | Means | It is sent again |
-//! |---|---|---|
-//! | unanswered | a request is under way, or waits for room | when that fails or takes too long |
-//! | queued | the lock was busy, and the server keeps its place | every second, or when a lease ends |
-//! | polling | the same, but no message will announce its turn | at most 100 ms apart |
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::context::{Attempt, Context};
+use super::context::{Context, Delivery};
+use super::id::OpId;
 use super::lease::Lease;
 use super::load::Class;
 use super::retry::Retry;
 use super::spec::HoldSpec;
 use super::turn::Linger;
 use super::wait_queue::{WaitQueue, Waiter};
-use crate::clock::{Instant, is_due};
+use crate::clock::is_due;
 use crate::error::Error;
-use crate::owner::RequestId;
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Key;
-use crate::protocol::reply::Busy;
+use crate::protocol::reply::{Busy, Demand, Outcome, took_effect};
 use crate::protocol::request::{Op, Request, Wait};
 use crate::protocol::token::{Flags, HolderToken};
 
@@ -40,28 +35,52 @@ pub(super) struct PendingAcquire {
     pub token: HolderToken,
     pub spec: HoldSpec,
     pub retry: Retry,
-    /// Since when the server has owed a good answer.
-    pub owed_since: Option<Instant>,
-    /// The last answer to a request that would wait.
-    pub busy: Option<Busy>,
-    /// The oldest of this client's releases and conversions that its last request may have overtaken.
-    pub behind_own: Option<u64>,
-    /// The server may have a hold or a place in its queue for the token.
-    pub left_trace: bool,
-    /// Somebody wants the lock, or may, so a grant must not linger.
-    pub is_recalled: bool,
-    pub in_flight: u32,
-    /// The task that it is for now would give up on a busy lock from here.
-    until_busy: Option<Instant>,
-    request_id: Option<RequestId>,
+    /// Raised when another client may want the lock, so that the grant does not linger.
+    pub least_demand: Demand,
+    stage: Stage,
     flags: Flags,
-    /// The id and time of the newest request, and whether it was urgent.
-    last_sent: (u64, Instant, bool),
-    /// The lock may have changed since the newest request left.
-    has_news: bool,
-    /// Its token must not be used again.
-    is_spent: bool,
-    poll: Duration,
+    trace: Trace,
+    /// The requests with this token, if one has left.
+    sent: Option<Sent>,
+    /// When its waiter stops waiting for a busy lock. A first request after that is a mere try.
+    busy_limit: Option<Instant>,
+    poll_pause: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    /// It has no place in the server's queue, and the server owes it no answer.
+    Ready,
+    /// The server has owed a good answer `since`. It is sent again when an attempt fails or takes
+    /// too long. `queued` is the refusal that came before.
+    Asking { since: Instant, queued: Option<Busy> },
+    /// The server keeps its place. It is sent again every second and when a lease ends, or at most
+    /// 100 ms apart if no message will announce its turn.
+    Queued(Busy),
+}
+
+/// What the answers say that the token has left on the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Trace {
+    None,
+    /// A hold or a place in the queue.
+    Possible,
+    /// A grant that arrived after its lease was over. To ask again with the token would prolong
+    /// that grant, and keep the lock from others, perhaps for ever.
+    LateGrant,
+}
+
+/// The newest request, and how many are unanswered.
+#[derive(Clone, Copy, Debug)]
+struct Sent {
+    number: RequestNumber,
+    at: Instant,
+    is_urgent: bool,
+    /// The lock may have changed since it left.
+    is_outdated: bool,
+    /// The oldest of this client's releases and conversions that it may have overtaken.
+    overtook: Option<OpId>,
+    unanswered: u32,
 }
 
 impl PendingAcquire {
@@ -69,61 +88,83 @@ impl PendingAcquire {
         let spec = queue.spec_for(waiter);
         let lingers = Linger::applies(&spec.options, cx);
         let flags = Flags { is_hurried: queue.has_hurried(), lingers, permits: spec.permits };
-        // A hold that lingers outlasts the request that took it.
-        let request_id = waiter.spec.request_id.clone().filter(|_| !lingers);
         Self {
-            token: cx.token(flags, request_id.as_ref().map(|id| id.as_str())),
+            // A hold that lingers outlasts the request that took it, so it shows no request id.
+            token: cx.token(flags, waiter.spec.request_id().filter(|_| !lingers)),
             spec,
-            retry: Retry::at(Some(cx.now)),
-            owed_since: None,
-            busy: None,
-            behind_own: None,
-            left_trace: false,
-            is_recalled: false,
-            in_flight: 0,
-            until_busy: waiter.until_busy,
-            request_id,
+            retry: Retry::at(cx.now),
+            least_demand: Demand::None,
+            stage: Stage::Ready,
             flags,
-            last_sent: (0, cx.now, false),
-            has_news: false,
-            is_spent: false,
-            poll: FIRST_POLL,
+            trace: Trace::None,
+            sent: None,
+            busy_limit: waiter.until_busy,
+            poll_pause: FIRST_POLL,
         }
+    }
+
+    /// The last refusal of a request that would wait.
+    pub(super) fn queued(&self) -> Option<Busy> {
+        match self.stage {
+            Stage::Ready => None,
+            Stage::Asking { queued, .. } => queued,
+            Stage::Queued(busy) => Some(busy),
+        }
+    }
+
+    /// Since when the server has owed a good answer.
+    pub(super) fn owed_since(&self) -> Option<Instant> {
+        if let Stage::Asking { since, .. } = self.stage { Some(since) } else { None }
+    }
+
+    /// The oldest of this client's releases and conversions that it may have overtaken.
+    pub(super) fn overtook(&self) -> Option<OpId> {
+        self.sent?.overtook
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.sent.is_some_and(|sent| sent.unanswered > 0)
+    }
+
+    pub(super) fn may_be_on_server(&self) -> bool {
+        self.trace > Trace::None || self.is_in_flight()
     }
 
     /// Takes over another's place in the server's queue, and its count of an outage.
     pub(super) fn succeed(&mut self, old: &mut Self, now: Instant) {
         std::mem::swap(&mut self.retry, &mut old.retry);
-        if !old.is_spent {
+        if old.trace != Trace::LateGrant {
             self.retry.send_by(now);
         }
-        self.busy = old.busy.map(|busy| Busy { split: false, ..busy });
-        (self.owed_since, self.poll) = (old.owed_since, old.poll);
+        (self.stage, self.poll_pause) = (old.stage, old.poll_pause);
+        if let Stage::Queued(busy) | Stage::Asking { queued: Some(busy), .. } = &mut self.stage {
+            busy.split = false;
+        }
     }
 
-    /// Puts it to work for `waiter`. Returns `false` if that takes a new token: the server has a
-    /// minority of votes to give back, or should show another request id, or hear of a hurry.
+    /// Puts it to work for `waiter`. Returns `false` if that takes a new token.
     pub(super) fn adopt(&mut self, waiter: &Waiter, queue: &WaitQueue, now: Instant) -> bool {
-        self.until_busy = waiter.until_busy;
-        let (_, sent, was_urgent) = self.last_sent;
-        if queue.has_hurried() && self.in_flight > 0 && !was_urgent {
-            self.retry.send_by(sent + HURRIED_RESEND);
+        self.busy_limit = waiter.until_busy;
+        if let Some(sent) = self.sent.filter(|sent| sent.unanswered > 0 && !sent.is_urgent)
+            && queue.has_hurried()
+        {
+            self.retry.send_by(sent.at + HURRIED_RESEND);
         }
-        let Some(busy) = self.busy else { return !self.is_spent };
-        let is_queued = self.owed_since.is_none();
-        let has_old_id = !self.flags.lingers && self.request_id != waiter.spec.request_id;
-        let is_due = is_due(self.retry.due, now);
-        !(self.is_spent
-            || (is_due && (busy.split || (is_queued && has_old_id)))
-            || (is_queued && queue.has_hurried() && !self.flags.is_hurried))
+        let is_due = is_due(self.retry.due(), now);
+        let has_minority_to_return = is_due && self.queued().is_some_and(|busy| busy.split);
+        let shows_other_id =
+            || is_due && !self.flags.lingers && self.token.request_id() != waiter.spec.request_id();
+        let hides_hurry = queue.has_hurried() && !self.flags.is_hurried;
+        let misleads = matches!(self.stage, Stage::Queued(_)) && (hides_hurry || shows_other_id());
+        !(self.trace == Trace::LateGrant || has_minority_to_return || misleads)
     }
 
     /// Asks again as soon as it can, because a message may have been missed.
     pub(super) fn ask_again(&mut self, now: Instant) {
-        if self.owed_since.is_some() {
-            self.has_news = true;
-        } else {
-            self.retry.send_by(now);
+        match (self.stage, &mut self.sent) {
+            (Stage::Asking { .. }, Some(sent)) => sent.is_outdated = true,
+            (Stage::Asking { .. }, None) => {}
+            (Stage::Ready | Stage::Queued(_), _) => self.retry.send_by(now),
         }
     }
 
@@ -132,39 +173,62 @@ impl PendingAcquire {
         &mut self,
         key: &Key,
         is_urgent: bool,
-        outgoing: Option<u64>,
+        outgoing: Option<OpId>,
         cx: &mut Context,
     ) {
-        self.owed_since.get_or_insert(cx.now);
+        let queued = self.queued();
+        self.stage = Stage::Asking { since: self.owed_since().unwrap_or(cx.now), queued };
         if !self.retry.may_send(Class::Acquire, cx) {
             return;
         }
-        let wait = match self.busy {
+        let wait = match queued {
             Some(Busy { place, .. }) => Wait::Again { place },
-            None if is_due(self.until_busy, cx.now) => Wait::No,
+            None if is_due(self.busy_limit, cx.now) => Wait::No,
             None => Wait::First,
         };
         let stale_after = self.retry.attempt(cx.resend_after(), cx.config.response_timeout, cx.now);
-        self.last_sent = (cx.serial(), cx.now, is_urgent || stale_after.is_some());
-        self.in_flight += 1;
-        (self.behind_own, self.has_news) = (outgoing, false);
+        let number = cx.next();
+        self.sent = Some(Sent {
+            number,
+            at: cx.now,
+            is_urgent: is_urgent || stale_after.is_some(),
+            is_outdated: false,
+            overtook: outgoing,
+            unanswered: self.sent.map_or(0, |sent| sent.unanswered) + 1,
+        });
         let (token, mode, lease) =
             (self.token.clone(), self.spec.mode, self.spec.options.first_lease());
         let op = Op::Acquire { token, mode, lease, wait, lingers: self.flags.lingers };
-        cx.send(self.last_sent.0, key, op, Attempt { stale_after, is_urgent });
+        cx.send(number, key, op, Delivery { stale_after, is_urgent });
     }
 
     /// The lease of a hand-over that names `request`, if the message can be trusted. It may be
     /// late, so the lease counts from when that request left.
-    pub(super) fn reserved_lease(&self, request: u64, cx: &Context) -> Option<Lease> {
-        let (newest, asked, _) = self.last_sent;
+    pub(super) fn reserved_lease(&self, request: RequestNumber, cx: &Context) -> Option<Lease> {
+        let asked = self.newest(request).filter(|_| cx.config.backend.trusts_hand_over)?.at;
         let reserved = self.spec.options.first_lease().min(RESERVATION);
-        let is_trusted = cx.config.backend.trusts_hand_over && request == newest;
-        Lease::reserved(&self.spec.options, asked, reserved, cx.now).filter(|_| is_trusted)
+        Lease::reserved(&self.spec.options, asked, reserved, cx.now)
     }
 
-    /// Takes a refusal. That of a try ends the tries that it was for, if it `is_first`; the next
-    /// waiter then needs a request of its own.
+    /// Counts an answer of any kind.
+    pub(super) fn answered(&mut self, outcome: &Outcome) {
+        if let Some(sent) = &mut self.sent {
+            sent.unanswered = sent.unanswered.saturating_sub(1);
+        }
+        if took_effect(outcome) {
+            self.trace = self.trace.max(Trace::Possible);
+        }
+    }
+
+    /// Takes note of the oldest release or conversion that was unanswered when a refusal came.
+    pub(super) fn may_have_overtaken(&mut self, outgoing: Option<OpId>) {
+        if let Some(sent) = &mut self.sent {
+            sent.overtook = [sent.overtook, outgoing].into_iter().flatten().min();
+        }
+    }
+
+    /// Takes a refusal. If it `is_first`, that of a try ends the tries that it was for, and the
+    /// next waiter then needs a request of its own.
     pub(super) fn found_busy(
         &mut self,
         request: &Request,
@@ -172,42 +236,43 @@ impl PendingAcquire {
         is_first: bool,
         cx: &mut Context,
     ) {
-        self.owed_since = None;
         let was_try = matches!(request.op, Op::Acquire { wait: Wait::No, .. });
-        if !was_try {
-            self.busy = Some(busy);
-        }
-        let next = match request.id == self.last_sent.0 {
-            false => self.retry.due.unwrap_or(cx.now),
-            true if self.has_news || (was_try && is_first && self.behind_own.is_none()) => cx.now,
-            true => cx.now + self.pause_after(&Busy { poll: busy.poll || was_try, ..busy }, cx),
+        let queued = if was_try { self.queued() } else { Some(busy) };
+        self.stage = queued.map_or(Stage::Ready, Stage::Queued);
+        let next = match self.newest(request.id) {
+            None => self.retry.due().unwrap_or(cx.now),
+            Some(it) if it.is_outdated || (was_try && is_first && it.overtook.is_none()) => cx.now,
+            Some(_) => cx.now + self.pause_after(&Busy { poll: busy.poll || was_try, ..busy }, cx),
         };
-        self.retry = Retry::at(Some(next));
+        self.retry = Retry::at(next);
     }
 
     /// Takes a failure that trying again may mend.
     pub(super) fn failed(&mut self, request: &Request, error: Error, cx: &mut Context) {
-        let is_news = self.owed_since.is_some_and(|since| since <= request.sent);
-        if is_news && request.id == self.last_sent.0 {
+        let is_news = self.owed_since().is_some_and(|since| since <= request.sent);
+        if is_news && self.newest(request.id).is_some() {
             self.retry.failed(error, LONGEST_PAUSE, cx);
         } else if is_news {
             self.retry.fault = Some(error);
         }
     }
 
-    /// Asking again with this token would prolong a grant that never arrives in time, and so keep
-    /// the lock from others, perhaps for ever.
     pub(super) fn granted_too_late(&mut self, cx: &mut Context) {
         let error = Error::unavailable("the grant took longer to arrive than its lease");
         self.retry.failed(error, LONGEST_PAUSE, cx);
-        (self.is_spent, self.left_trace) = (true, true);
+        self.trace = Trace::LateGrant;
+    }
+
+    /// The newest request, if it has this number.
+    fn newest(&self, number: RequestNumber) -> Option<Sent> {
+        self.sent.filter(|sent| sent.number == number)
     }
 
     fn pause_after(&mut self, busy: &Busy, cx: &mut Context) -> Duration {
         let mut pause = REFRESH;
         if busy.poll || busy.split {
-            pause = self.poll.mul_f32(0.5 + cx.random.f32() / 2.0);
-            self.poll = (self.poll * 2).min(LONGEST_POLL);
+            pause = self.poll_pause.mul_f32(0.5 + cx.random.f32() / 2.0);
+            self.poll_pause = (self.poll_pause * 2).min(LONGEST_POLL);
         }
         if busy.split {
             // Two clients each have a minority of a quorum. If they gave theirs back at about the

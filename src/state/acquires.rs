@@ -4,16 +4,16 @@
 //! for each taker of permits that could enter now.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
 use super::acquire::PendingAcquire;
 use super::context::Context;
 use super::holds::Holds;
-use super::lazy_box::LazyBox;
 use super::pending_ops::PendingOps;
 use super::wait_queue::{Limit, WaitQueue, Waiter};
-use crate::clock::{Instant, earliest, is_due};
+use crate::clock::{earliest, is_due};
 use crate::protocol::keys::Key;
 use crate::protocol::request::Mode;
 use crate::protocol::token::HolderToken;
@@ -21,7 +21,7 @@ use crate::protocol::token::HolderToken;
 #[derive(Debug, Default)]
 pub(super) struct Acquires {
     /// In the order of the waiters that they are for.
-    pending: SmallVec<[PendingAcquire; 1]>,
+    pending: Vec<PendingAcquire>,
     /// When more are to be made, if no local guard has made way by then.
     more_at: Option<Instant>,
     /// When the server last said that the lock is busy.
@@ -34,6 +34,15 @@ impl Acquires {
     /// The one for the head of the wait queue.
     pub(super) fn first(&self) -> Option<&PendingAcquire> {
         self.pending.first()
+    }
+
+    /// Whether there is nothing to send or to forget.
+    pub(super) fn is_unused(&self) -> bool {
+        self.pending.is_empty() && self.more_at.or(self.busy_at).or(self.answered_at).is_none()
+    }
+
+    pub(super) fn await_room(&self) -> bool {
+        self.pending.iter().any(|acquire| acquire.retry.awaits_room())
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut PendingAcquire> {
@@ -49,7 +58,7 @@ impl Acquires {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        earliest(self.pending.iter().map(|acquire| acquire.retry.due).chain([self.more_at]))
+        earliest(self.pending.iter().map(|acquire| acquire.retry.due()).chain([self.more_at]))
     }
 
     /// Makes the requests match the front of the queue, and releases the tokens of those dropped.
@@ -57,9 +66,13 @@ impl Acquires {
         &mut self,
         queue: &WaitQueue,
         holds: &Holds,
-        ops: &mut LazyBox<PendingOps>,
+        ops: &mut PendingOps,
         cx: &mut Context,
     ) {
+        if queue.is_empty() {
+            let unwanted = std::mem::take(self).pending;
+            return unwanted.into_iter().for_each(|acquire| withdraw(acquire, ops, cx));
+        }
         let front = self.wanted(queue, holds, cx);
         if front.is_empty() && self.pending.is_empty() {
             return;
@@ -94,6 +107,7 @@ impl Acquires {
                 }
                 new
             });
+            self.pending.reserve_exact(front.len() - self.pending.len());
             self.pending.push(acquire);
         }
         rest.into_iter().for_each(|acquire| withdraw(acquire, ops, cx));
@@ -111,12 +125,12 @@ impl Acquires {
         for acquire in &mut self.pending {
             // The lock may have been busy only with this client's own hold, whose release has since
             // been answered. Ask again now, unless a hand-over will come in time for every task.
-            let is_worth_another = acquire.behind_own.is_some()
-                && acquire.behind_own != outgoing
-                && acquire.in_flight == 0
+            let is_worth_another = acquire.overtook().is_some()
+                && acquire.overtook() != outgoing
+                && !acquire.is_in_flight()
                 && acquire.retry.fault.is_none()
-                && (acquire.busy.is_none() || queue.past(Limit::Busy, cx.now).next().is_some());
-            if is_due(acquire.retry.due, cx.now) || acquire.retry.is_held_back || is_worth_another {
+                && (acquire.queued().is_none() || queue.past(Limit::Busy, cx.now).next().is_some());
+            if acquire.retry.wants_to_send(cx.now) || is_worth_another {
                 acquire.send(key, queue.has_hurried(), outgoing, cx);
             }
         }
@@ -159,7 +173,7 @@ impl Acquires {
 
 /// A request in flight may overtake this release; its answer then causes another.
 fn withdraw(acquire: PendingAcquire, ops: &mut PendingOps, cx: &mut Context) {
-    if acquire.left_trace || acquire.in_flight > 0 {
+    if acquire.may_be_on_server() {
         ops.release_token(acquire.token, acquire.spec.options.first_lease(), cx);
     }
 }

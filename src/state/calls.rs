@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::guard_state::Place;
+use super::context::{Context, Members, ReplyTo};
+use super::ending::Ending;
+use super::guard_state::{GuardState, Loss, Place};
+use super::holder::Group;
+use super::id::HoldId;
+use super::lock::LockState;
 use super::pending_op::{Caller, PendingOp};
+use super::spec::{AcquireSpec, LeaseOptions, WaitPolicy};
 use super::wait_queue::Waiter;
-use super::{
-    AcquireSpec, Context, GuardState, LeaseOptions, LockState, Loss, Members, ReplyTo, WaitPolicy,
-};
 use crate::error::{Error, Result};
 use crate::protocol::reply::{Busy, Reply, SeenWaiter, Snapshot};
-use crate::protocol::request::{Detail, Grace, Grant, Mode, Op, Transfer};
+use crate::protocol::request::{Detail, Grant, Mode, Op, Retention, Transfer};
 use crate::protocol::token::{Flags, HolderToken};
 use crate::telemetry::Event;
 
@@ -24,7 +27,6 @@ impl LockState {
         policy: WaitPolicy,
         cx: &mut Context,
     ) -> Arc<GuardState> {
-        self.tend_holds(cx);
         let waiter = Waiter::new(spec, policy, cx);
         let guard = waiter.guard.clone();
         let is_contended = !self.queue.is_empty() || self.holds.exclude(&waiter.spec.hold);
@@ -49,17 +51,13 @@ impl LockState {
         let op = Op::Transfer { grant, to, lease, purpose: Transfer::Resume, has_details: false };
         let waiter = Waiter::new(spec, WaitPolicy::Forever, cx);
         let guard = waiter.guard.clone();
-        let caller = Some(Caller::Resumes(Box::new(waiter), fence));
+        let caller = Some(Caller::Resumes(waiter, fence));
         self.ops.start(PendingOp { caller, ..PendingOp::new(op, None, cx) });
         guard
     }
 
     /// Sends a request that has no bearing on this client's holds.
-    pub(crate) fn request(&mut self, op: Op, caller: ReplyTo, cx: &mut Context) {
-        self.request_within(op, None, caller, cx);
-    }
-
-    /// The same, with another `limit` than the usual on how long its caller waits.
+    /// A `limit` replaces the usual one on how long its caller waits.
     pub(crate) fn request_within(
         &mut self,
         op: Op,
@@ -74,24 +72,27 @@ impl LockState {
 
     /// Ends a wait or a hold, whichever the guard has. Tells `caller` whether it still held the lock.
     pub(crate) fn leave(&mut self, guard: &GuardState, caller: Option<ReplyTo>, cx: &mut Context) {
-        let Ok(place) = self.find(guard, cx) else {
+        let Ok(place) = self.find(guard) else {
             self.holds.end_stand_in(|stand_in| stand_in.rank == guard.rank, cx);
             self.queue.remove(guard.rank);
             let resumes = |op: &PendingOp| matches!(&op.caller, Some(Caller::Resumes(waiter, _)) if waiter.rank() == guard.rank);
             if let Some(op) = self.ops.find_transfer(resumes) {
                 self.abandon(op, Error::closed(), cx);
             }
-            return cx.reply(caller, Ok(Reply::Done(false)));
+            return cx.reply(caller, Err(Error::lost()));
         };
         self.end_guard(place, None, cx);
-        self.admit_waiters(cx);
-        let caller = self.give_back_if_unused(place.hold, caller, cx);
-        cx.reply(caller, Ok(Reply::Done(true)));
+        while self.admit_first_waiter(cx) {}
+        if self.holds.get(place.hold).is_some_and(|hold| hold.holders.is_empty()) {
+            self.put_away(place.hold, caller, cx);
+        } else {
+            cx.reply(caller, Ok(Reply::Done));
+        }
     }
 
     /// Ends a guard because another member of its group was lost.
     pub(crate) fn leave_group(&mut self, guard: &GuardState, loss: Loss, cx: &mut Context) {
-        if let Ok(place) = self.find(guard, cx) {
+        if let Ok(place) = self.find(guard) {
             self.end_guard(place, Some(loss), cx);
         }
     }
@@ -105,8 +106,8 @@ impl LockState {
         caller: Option<ReplyTo>,
         cx: &mut Context,
     ) {
-        if let Ok(place) = self.find(guard, cx) {
-            self.holds.update(place.hold, cx, |hold| {
+        if let Ok(place) = self.find(guard) {
+            self.holds.update(place.hold, cx, |hold, cx| {
                 let holder = hold.holders.get(place.holder)?;
                 let until = match hold_for {
                     Some(hold_for) => holder.since + hold_for,
@@ -130,10 +131,10 @@ impl LockState {
         caller: ReplyTo,
         cx: &mut Context,
     ) -> Result<()> {
-        let id = self.find(guard, cx)?.hold;
-        let renewal = self.holds.update(id, cx, |hold| {
+        let id = self.find(guard)?.hold;
+        let renewal = self.holds.update(id, cx, |hold, cx| {
             // A successor that died would cost more than its own lease.
-            hold.end_turn(cx.now);
+            hold.phase.end_turn(cx.now);
             hold.renewal(lease)
         });
         self.start_for_hold(id, renewal.ok_or_else(Error::lost)?, Some(caller), cx);
@@ -142,9 +143,7 @@ impl LockState {
 
     /// Has a fixed or capped hold renewed like any other, while the rest of its group is awaited.
     pub(crate) fn suspend_end(&mut self, guard: &GuardState, cx: &mut Context) {
-        if let Ok(place) = self.find(guard, cx) {
-            self.holds.update(place.hold, cx, |hold| hold.suspend_end(place.holder, true, cx));
-        }
+        self.set_group(guard, Group::Forming, cx);
     }
 
     /// Counts a fixed lease or a cap anew from now.
@@ -154,21 +153,17 @@ impl LockState {
         options: &LeaseOptions,
         cx: &mut Context,
     ) {
-        if let Ok(place) = self.find(guard, cx) {
-            self.holds.update(place.hold, cx, |hold| {
+        if let Ok(place) = self.find(guard) {
+            self.holds.update(place.hold, cx, |hold, cx| {
                 hold.cover(options, cx);
-                hold.suspend_end(place.holder, false, cx);
+                hold.set_group(place.holder, Group::None, cx);
             });
         }
     }
 
     /// Has all of `group` released if this member is lost.
     pub(crate) fn tie(&mut self, guard: &GuardState, group: Members, cx: &mut Context) {
-        if let Ok(place) = self.find(guard, cx) {
-            self.holds.update(place.hold, cx, |hold| {
-                hold.holders.get_mut(place.holder).map(|holder| holder.group.replace(group))
-            });
-        }
+        self.set_group(guard, Group::Formed(group), cx);
     }
 
     /// Lets readers in. The guard stops counting as a writer's at once.
@@ -179,11 +174,11 @@ impl LockState {
         cx: &mut Context,
     ) -> Result<()> {
         check_can_convert(cx)?;
-        let id = self.find_sole(guard, cx)?;
+        let id = self.find_sole(guard)?;
         self.holds.set_mode(id, Mode::Read, cx);
-        if self.holds.get(id).is_some_and(|hold| hold.keep_until.is_some()) {
+        if self.holds.get(id).is_some_and(|hold| hold.keep.is_some()) {
             // The server is to keep it exclusive for longer anyway.
-            cx.reply(Some(caller), Ok(Reply::Done(true)));
+            cx.reply(Some(caller), Ok(Reply::Done));
         } else {
             self.convert(id, Mode::Read, Some(caller), cx);
         }
@@ -198,14 +193,16 @@ impl LockState {
         cx: &mut Context,
     ) -> Result<()> {
         check_can_convert(cx)?;
-        let id = self.find(guard, cx)?.hold;
-        if self.holds.guards() > 1 || self.holds.get(id).is_some_and(|hold| hold.converting) {
+        let id = self.find(guard)?.hold;
+        if self.holds.guards() > 1
+            || self.holds.get(id).is_some_and(|hold| hold.phase.is_converting())
+        {
             cx.reply(Some(caller), Ok(Reply::Busy(Busy::default())));
             return Ok(());
         }
         // The client's own lingering shares would count as other readers.
-        for unused in self.holds.unused() {
-            self.give_back(unused, None, None, cx);
+        for unused in self.holds.find(|hold| hold.holders.is_empty()) {
+            self.end_hold(unused, Ending::Unneeded, None, cx);
         }
         self.convert(id, Mode::Write, Some(caller), cx);
         Ok(())
@@ -218,18 +215,11 @@ impl LockState {
         caller: ReplyTo,
         cx: &mut Context,
     ) -> Result<HolderToken> {
-        let id = self.find_sole(guard, cx)?;
-        let holder = self.holds.get(id).and_then(|hold| hold.holders.values().next());
+        let id = self.find_sole(guard)?;
+        let holder = self.holds.get(id).and_then(|hold| hold.holders.iter().next());
         let request_id = holder.and_then(|holder| holder.request_id.clone());
-        let hold = self.remove_hold(id, None, cx).ok_or_else(Error::lost)?;
         let to = cx.token(Flags::default(), request_id.as_ref().map(|id| id.as_str()));
-        let (lease, has_details) = (hold.lease.next_length(cx.now), hold.details.exist());
-        let (grant, purpose) = (hold.grant, Transfer::Detach);
-        self.request(
-            Op::Transfer { grant, to: to.clone(), lease, purpose, has_details },
-            caller,
-            cx,
-        );
+        self.end_hold(id, Ending::Detached(to.clone()), Some(caller), cx);
         Ok(to)
     }
 
@@ -249,8 +239,8 @@ impl LockState {
         caller: ReplyTo,
         cx: &mut Context,
     ) -> Result<()> {
-        let id = self.find(guard, cx)?.hold;
-        let report = self.holds.update(id, cx, |hold| {
+        let id = self.find(guard)?.hold;
+        let report = self.holds.update(id, cx, |hold, cx| {
             hold.details.set_leader(leader);
             hold.start_report(cx.now)
         });
@@ -263,16 +253,13 @@ impl LockState {
         &mut self,
         guard: &GuardState,
         remember: Duration,
-        grace: Grace,
+        retention: Retention,
         caller: ReplyTo,
         cx: &mut Context,
     ) -> Result<()> {
-        let place = self.find(guard, cx)?;
+        let place = self.find(guard)?;
         self.end_guard(place, None, cx);
-        let hold = self.remove_hold(place.hold, None, cx).ok_or_else(Error::lost)?;
-        let (lasts, has_details) = (hold.lasts(cx.now), hold.details.exist());
-        let op = Op::Complete { grant: hold.grant, remember, grace, has_details };
-        self.ops.start(PendingOp::ending(op, lasts, Some(caller), cx));
+        self.end_hold(place.hold, Ending::Completed { remember, retention }, Some(caller), cx);
         Ok(())
     }
 
@@ -280,7 +267,12 @@ impl LockState {
     pub(crate) fn evict(&mut self, removed: &Snapshot, cx: &mut Context) {
         for seen in &removed.holds {
             if let Some(id) = self.holds.with_token(&seen.token).map(|hold| hold.id) {
-                self.lose(id, Loss::Removed, "it was unlocked by force", cx);
+                self.end_hold(
+                    id,
+                    Ending::Lost(Loss::Removed, "it was unlocked by force"),
+                    None,
+                    cx,
+                );
             }
         }
         self.acquires.iter_mut().for_each(|acquire| acquire.ask_again(cx.now));
@@ -289,7 +281,6 @@ impl LockState {
     /// Adds what this client knows better than the backend: the guards of its holds, and for a
     /// backend with no queue the holds themselves and the waiters.
     pub(crate) fn describe(&mut self, snapshot: &mut Snapshot, cx: &mut Context) {
-        self.tend_holds(cx);
         for seen in &mut snapshot.holds {
             if let Some(own) = self.holds.with_token(&seen.token).map(|hold| hold.seen(cx.now)) {
                 // A leader counts only once the backend has it.
@@ -314,9 +305,9 @@ impl LockState {
 
     /// Fails the waiters with `error`, marks the guards lost, and releases what they held.
     pub(crate) fn close(&mut self, error: &Error, cx: &mut Context) {
-        self.deny_all(error, cx);
+        self.fail_waiters(error, cx);
         while let Some(id) = self.holds.newest().map(|hold| hold.id) {
-            self.give_back(id, Some(Loss::Shutdown), None, cx);
+            self.end_hold(id, Ending::Shutdown, None, cx);
         }
         self.holds.end_stand_in(|_| true, cx);
         for op in self.ops.find(|op| !op.frees_lock()) {
@@ -335,6 +326,12 @@ impl LockState {
         }
     }
 
+    fn set_group(&mut self, guard: &GuardState, group: Group, cx: &mut Context) {
+        if let Ok(place) = self.find(guard) {
+            self.holds.update(place.hold, cx, |hold, cx| hold.set_group(place.holder, group, cx));
+        }
+    }
+
     fn end_guard(&mut self, place: Place, loss: Option<Loss>, cx: &mut Context) {
         if let Some(holder) = self.holds.remove_holder(place, cx) {
             let held = cx.now - holder.since;
@@ -344,14 +341,13 @@ impl LockState {
     }
 
     /// Where a guard is, if it still holds the lock.
-    fn find(&mut self, guard: &GuardState, cx: &mut Context) -> Result<Place> {
-        self.tend_holds(cx);
+    fn find(&self, guard: &GuardState) -> Result<Place> {
         guard.place().filter(|place| self.holds.get(place.hold).is_some()).ok_or_else(Error::lost)
     }
 
     /// The hold of a guard that shares it with no other.
-    fn find_sole(&mut self, guard: &GuardState, cx: &mut Context) -> Result<u64> {
-        let id = self.find(guard, cx)?.hold;
+    fn find_sole(&self, guard: &GuardState) -> Result<HoldId> {
+        let id = self.find(guard)?.hold;
         if self.holds.get(id).is_some_and(|hold| hold.holders.len() > 1) {
             return Err(Error::invalid(
                 "its owner has other guards, and only a sole guard can be converted or detached",

@@ -1,16 +1,17 @@
 //! What the lock states of one client share: its settings, the time, and the effects they ask for.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::guard_state::{GuardState, Loss};
+use super::id::{HoldId, Serial};
 use super::load::Load;
 use crate::backend::Capabilities;
-use crate::clock::Instant;
 use crate::error::{Error, Result};
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Op, Request};
@@ -93,24 +94,23 @@ impl Context {
         self.last_round_trip = sample;
     }
 
-    /// A number above all before it. Waiters, tokens and requests share the sequence, so their
-    /// numbers tell which came first.
-    pub(super) fn serial(&mut self) -> u64 {
+    /// An id that is newer than all before it, of whatever kind.
+    pub(super) fn next<Id: Serial>(&mut self) -> Id {
         self.serial += 1;
-        self.serial
+        Id::new(self.serial)
     }
 
     pub(super) fn token(&mut self, flags: Flags, request_id: Option<&str>) -> HolderToken {
-        let serial = self.serial();
-        self.tokens.make(serial, flags, request_id)
+        let hold: HoldId = self.next();
+        self.tokens.make(hold.serial(), flags, request_id)
     }
 
     pub(super) fn is_own(&self, token: &HolderToken) -> bool {
         self.tokens.is_own(token)
     }
 
-    pub(super) fn send(&mut self, id: u64, key: &Key, op: Op, how: Attempt) {
-        let Attempt { stale_after, is_urgent } = how;
+    pub(super) fn send(&mut self, id: RequestNumber, key: &Key, op: Op, how: Delivery) {
+        let Delivery { stale_after, is_urgent } = how;
         let request = Request { id, key: key.clone(), op, sent: self.now, stale_after, is_urgent };
         self.load.sent(&request);
         self.effects.requests.push(request);
@@ -137,7 +137,7 @@ impl Context {
 
 /// The fields of a [`Request`] that say how it travels.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Attempt {
+pub(super) struct Delivery {
     pub stale_after: Option<Duration>,
     pub is_urgent: bool,
 }

@@ -1,18 +1,12 @@
 //! What one acquisition knows of itself. Its task, its guard and the lock's state all share this.
-//!
-//! | State | Means | Can become |
-//! |---|---|---|
-//! | `Waiting` | it is in the wait queue | `Denied`, `Held` |
-//! | `Denied` | the lock was busy, or there was an error | |
-//! | `Held` | it holds the lock until the deadline | `Ended` |
-//! | `Ended` | it was released or lost | |
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use crate::clock::{Clock, Instant};
-use crate::error::{Error, Result};
+use super::id::{HoldId, HolderId, Rank};
+use crate::clock::Clock;
+use crate::error::Error;
 use crate::sync::Mutex;
 
 /// Why a guard lost its lock, from [`Guard::loss`](crate::Guard::loss).
@@ -39,17 +33,38 @@ pub(super) struct Validity {
     pub loss: Loss,
 }
 
-/// Where the lock's state keeps a guard: the serial numbers of its hold, and of it in that hold.
-#[derive(Clone, Copy, Debug, Default)]
+/// Where the lock's state keeps a guard.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
-    pub hold: u64,
-    pub holder: u64,
+    pub hold: HoldId,
+    pub holder: HolderId,
+}
+
+/// How a wait ended.
+#[derive(Clone, Debug)]
+pub(crate) enum Verdict {
+    /// With this fence.
+    Granted(i64),
+    Busy,
+    Failed(Error),
+}
+
+/// Why a wait ends without the lock.
+#[derive(Clone, Debug)]
+pub(super) enum Denial {
+    Busy,
+    Failed(Error),
+}
+
+impl From<Error> for Denial {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct GuardState {
-    /// Waiters are served in the order of their ranks.
-    pub(super) rank: u64,
+    pub(super) rank: Rank,
     clock: Clock,
     state: Mutex<State>,
     changed: Notify,
@@ -57,22 +72,33 @@ pub(crate) struct GuardState {
 
 #[derive(Debug)]
 enum State {
+    /// It is in the wait queue.
     Waiting,
-    Denied(Option<Error>),
-    Held { fence: i64, validity: Validity, place: Place },
-    Ended { fence: i64, at: Instant, loss: Option<Loss> },
+    Denied(Denial),
+    /// It holds the lock until the deadline. A stand-in has no place.
+    Held {
+        fence: i64,
+        validity: Validity,
+        place: Option<Place>,
+    },
+    /// It was held, and has been released or lost.
+    Ended {
+        fence: i64,
+        at: Instant,
+        loss: Option<Loss>,
+    },
 }
 
 impl GuardState {
-    pub(super) fn new(rank: u64, clock: Clock) -> Self {
+    pub(super) fn new(rank: Rank, clock: Clock) -> Self {
         Self { rank, clock, state: Mutex::new(State::Waiting), changed: Notify::new() }
     }
 
-    pub(super) fn deny(&self, error: Option<Error>) {
-        *self.state.lock() = State::Denied(error);
+    pub(super) fn deny(&self, denial: Denial) {
+        *self.state.lock() = State::Denied(denial);
     }
 
-    pub(super) fn admit(&self, fence: i64, validity: Validity, place: Place) {
+    pub(super) fn admit(&self, fence: i64, validity: Validity, place: Option<Place>) {
         *self.state.lock() = State::Held { fence, validity, place };
     }
 
@@ -100,13 +126,13 @@ impl GuardState {
     }
 
     pub(super) fn place(&self) -> Option<Place> {
-        if let State::Held { place, .. } = *self.state.lock() { Some(place) } else { None }
+        if let State::Held { place, .. } = *self.state.lock() { place } else { None }
     }
 
     /// The serial number of its hold's token.
     #[cfg(all(test, feature = "testing"))]
     pub(crate) fn hold_serial(&self) -> Option<u64> {
-        self.place().map(|place| place.hold)
+        self.place().map(|place| super::id::Serial::serial(place.hold))
     }
 
     /// Wakes whoever waits for a change. Separate from the changes, which happen under a lock.
@@ -145,12 +171,15 @@ impl GuardState {
         }
     }
 
-    /// The fence if the lock was granted, `Ok(None)` if it was busy, and `None` until either.
-    pub(crate) fn verdict(&self) -> Option<Result<Option<i64>>> {
+    /// `None` while it waits.
+    pub(crate) fn verdict(&self) -> Option<Verdict> {
         match &*self.state.lock() {
             State::Waiting => None,
-            State::Denied(error) => Some(error.clone().map_or(Ok(None), Err)),
-            State::Held { fence, .. } | State::Ended { fence, .. } => Some(Ok(Some(*fence))),
+            State::Denied(Denial::Busy) => Some(Verdict::Busy),
+            State::Denied(Denial::Failed(error)) => Some(Verdict::Failed(error.clone())),
+            State::Held { fence, .. } | State::Ended { fence, .. } => {
+                Some(Verdict::Granted(*fence))
+            }
         }
     }
 
@@ -169,12 +198,13 @@ impl GuardState {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::state::id::Serial;
 
     #[test]
     fn a_loss_that_a_guard_has_shown_stays() {
-        let (guard, deadline) = (GuardState::new(0, Clock::System), Instant::now());
+        let (guard, deadline) = (GuardState::new(Rank::new(0), Clock::System), Instant::now());
         let validity = Validity { deadline, horizon: Duration::ZERO, loss: Loss::MaxHold };
-        guard.admit(1, validity, Place::default());
+        guard.admit(1, validity, None);
         assert_eq!(guard.loss(), Some(Loss::MaxHold));
         guard.end(deadline - Duration::from_millis(1), Some(Loss::Expired));
         assert_eq!(guard.loss(), Some(Loss::MaxHold));

@@ -1,119 +1,83 @@
 //! One grant from the server, and the guards that use it.
-//!
-//! | State | Means |
-//! |---|---|
-//! | in its turn | the next task may have it with no word to the server |
-//! | lingering | the same with no limit, until another client wants the lock; it may have no guard |
-//! | past its turn | it is released when its last guard goes |
-//! | converting | the server is changing its mode and fence |
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::context::{Context, Members};
+use super::context::Context;
 use super::details::Details;
-use super::guard_state::{GuardState, Loss, Place};
+use super::guard_state::Place;
+use super::holder::{Group, Holders, LocalHolder};
+use super::id::{HoldId, HolderId, OpId};
 use super::lease::Lease;
-use super::serial_map::SerialMap;
-use super::spec::{HoldSpec, LeaseOptions};
+use super::phase::Phase;
+use super::spec::{AcquireSpec, HoldSpec, LeaseOptions};
 use super::turn::{Linger, Turn};
 use super::wait_queue::Waiter;
-use crate::clock::{Instant, earliest, is_due};
-use crate::owner::{Owner, RequestId};
+use crate::clock::{earliest, is_due};
+use crate::owner::RequestId;
 use crate::protocol::fence::{ServerFence, WRITERS_PER_GRANT, full_fence};
 use crate::protocol::reply::{Demand, SeenHold};
-use crate::protocol::request::{Detail, Grant, Mode, Op};
-
-/// One guard's part in a hold.
-#[derive(Debug)]
-pub(super) struct LocalHolder {
-    pub guard: Arc<GuardState>,
-    pub mode: Mode,
-    pub owner: Option<Owner>,
-    pub request_id: Option<RequestId>,
-    pub since: Instant,
-    pub group: Option<Members>,
-    /// It keeps the lease from ending while the rest of its group is awaited.
-    pub suspends_end: bool,
-    /// Nested guards with the same request id show as one.
-    pub is_shown: bool,
-}
-
-impl LocalHolder {
-    pub(super) fn end(self, loss: Option<Loss>, cx: &mut Context) {
-        self.guard.end(cx.now, loss);
-        cx.effects.wakes.push(self.guard);
-        cx.effects.broken.extend(self.group.zip(loss));
-    }
-
-    pub(super) fn detail(&self, serial: u64) -> Detail {
-        Detail::Guard { serial, request_id: self.request_id.clone() }
-    }
-}
+use crate::protocol::request::{Grant, Mode, Op};
 
 #[derive(Debug)]
 pub(super) struct Hold {
-    /// Its token's serial number.
-    pub id: u64,
+    pub id: HoldId,
     pub grant: Grant,
-    pub lease: Lease,
-    pub details: Details,
-    pub converting: bool,
-    /// When the server is to free it, if that is later than its last guard's end.
-    pub keep_until: Option<Instant>,
-    /// The request id of the guard that asked for that.
-    pub kept_for: Option<RequestId>,
-    /// An extension failed, but may have run.
-    pub may_last_longer: bool,
-    /// The pending operations that end with it.
-    pub ops: SmallVec<[u64; 2]>,
-    /// Since when it has lingered with no guard.
-    pub idle_since: Option<Instant>,
     /// The kind of hold that it is. The lease in it is the longest that the server was asked for.
     pub spec: HoldSpec,
-    /// Only [`Holds`](super::holds::Holds) changes these two, since it keeps their totals.
-    pub holders: SerialMap<LocalHolder>,
-    pub writers: usize,
+    pub lease: Lease,
+    pub phase: Phase,
+    pub holders: Holders,
+    pub details: Details,
+    pub keep: Option<Box<Keep>>,
+    /// The pending operations that end with it.
+    pub ops: SmallVec<[OpId; 2]>,
     granted: Instant,
-    turn: Turn,
-    linger: Option<Linger>,
-    /// Until when it may stay exclusive on the server while only readers use it.
-    stays_exclusive_until: Instant,
-    writers_admitted: u16,
+    /// How many writers have had a fence from its grant.
+    fences_used: u16,
+}
+
+/// What `unlock_after` asked for: the server is to keep the lock after the hold's last guard goes.
+#[derive(Debug)]
+pub(super) struct Keep {
+    pub until: Instant,
+    /// That of the guard that asked.
+    pub request_id: Option<RequestId>,
+}
+
+/// What is due for a hold.
+pub(super) struct Upkeep {
+    pub should_downgrade: bool,
+    pub renewal: Option<Op>,
+    pub report: Option<Op>,
 }
 
 impl Hold {
-    /// `confirmed` is when the request left that gave it its whole lease, if one did.
     pub(super) fn new(
         grant: Grant,
         spec: HoldSpec,
         lease: Lease,
-        (demand, confirmed): (Demand, Option<Instant>),
+        demand: Demand,
         cx: &mut Context,
     ) -> Self {
         let turn = Turn::new(&spec.options, demand, cx);
-        let lingers = demand == Demand::None && Linger::applies(&spec.options, cx);
+        let phase = match demand == Demand::None && Linger::applies(&spec.options, cx) {
+            true => Phase::Lingering(turn, Linger::new(lease.granted_in_full())),
+            false => Phase::InTurn(turn),
+        };
         let mut hold = Self {
-            id: grant.token.serial(),
+            id: HoldId::of(&grant.token),
             grant,
-            lease,
-            details: Details::default(),
-            converting: false,
-            keep_until: None,
-            kept_for: None,
-            may_last_longer: false,
-            ops: SmallVec::new(),
-            idle_since: None,
             spec,
-            holders: SerialMap::default(),
-            writers: 0,
+            lease,
+            phase,
+            holders: Holders::default(),
+            details: Details::default(),
+            keep: None,
+            ops: SmallVec::new(),
             granted: cx.now,
-            stays_exclusive_until: turn.ends_for(None),
-            turn,
-            linger: lingers.then(|| Linger::new(confirmed)),
-            writers_admitted: 0,
+            fences_used: 0,
         };
         hold.roll(cx);
         hold
@@ -130,7 +94,7 @@ impl Hold {
             self.renew_at(cx),
             self.downgrade_at(cx),
             self.stops_lingering_at(cx),
-            self.details.due().filter(|_| cx.config.backend.has_queue),
+            self.report_at(cx),
         ])
     }
 
@@ -141,24 +105,21 @@ impl Hold {
 
     /// Has the server keep it until `until`, even if its guards go before then.
     pub(super) fn keep(&mut self, until: Instant, request_id: Option<RequestId>, now: Instant) {
-        (self.keep_until, self.kept_for) = (self.keep_until.max(Some(until)), request_id);
-        self.end_turn(now);
-    }
-
-    pub(super) fn lingers(&self) -> bool {
-        self.linger.is_some()
+        let until = self.keep.as_ref().map_or(until, |earlier| earlier.until.max(until));
+        self.keep = Some(Box::new(Keep { until, request_id }));
+        self.phase.end_turn(now);
     }
 
     /// Whether a task can have this hold with no word to the server, once no guard is in its way.
     pub(super) fn can_pass_to(&self, waiter: &Waiter, cx: &Context) -> bool {
         let wanted = &waiter.spec.hold;
-        let is_in_turn = cx.now < self.turn.ends_for(Some(waiter.rank()));
+        let is_in_turn = self.phase.turn().is_some_and(|it| cx.now < it.ends_for(waiter.rank()));
         match (self.grant.mode, wanted.mode) {
             // If the readers outlast the turn, the hold is downgraded to let in other clients'.
             (Mode::Write, Mode::Read) => {
                 is_in_turn && cx.config.backend.is_atomic && self.spec.options == wanted.options
             }
-            (Mode::Write, _) if self.writers_admitted == WRITERS_PER_GRANT => false,
+            (Mode::Write, _) if self.fences_used == WRITERS_PER_GRANT => false,
             (Mode::Permit, _) if !self.holders.is_empty() => false,
             (held, wanted_mode) => {
                 held == wanted_mode
@@ -170,84 +131,81 @@ impl Hold {
 
     /// From when a task that waits for this hold should ask the server instead, if ever.
     pub(super) fn outwaited_at(&self, waiter: &Waiter, cx: &Context) -> Option<Instant> {
-        let is_certain = self.lingers() && self.can_pass_to(waiter, cx);
-        (!is_certain).then(|| self.turn.gives_up_at(waiter.rank()))
-    }
-
-    pub(super) fn end_turn(&mut self, now: Instant) {
-        self.turn.end(now);
-        self.stays_exclusive_until = self.stays_exclusive_until.min(now);
-        self.stop_lingering();
-    }
-
-    pub(super) fn stop_lingering(&mut self) {
-        self.linger = None;
+        let is_certain = self.phase.lingers() && self.can_pass_to(waiter, cx);
+        (!is_certain).then(|| self.phase.outwaited_at(waiter.rank()))
     }
 
     /// The fence for the next task: a new one for a writer, the last writer's for a reader.
     pub(super) fn next_fence(&mut self, mode: Mode) -> i64 {
-        self.writers_admitted += u16::from(mode == Mode::Write);
-        full_fence(self.grant.fence, self.writers_admitted.saturating_sub(1))
+        self.fences_used += u16::from(mode == Mode::Write);
+        full_fence(self.grant.fence, self.fences_used.saturating_sub(1))
     }
 
-    /// Returns the guard's serial number.
     pub(super) fn add_holder(
         &mut self,
         waiter: Waiter,
         fence: i64,
         is_shown: bool,
         cx: &mut Context,
-    ) -> u64 {
-        let (mode, options) = (waiter.spec.hold.mode, waiter.spec.hold.options);
-        if self.holders.is_empty() && options.can_pass() {
-            self.lease.pass_to(options.lease, cx.now);
+    ) -> HolderId {
+        let Waiter { guard, spec: AcquireSpec { hold: wanted, owner, request_id }, .. } = waiter;
+        if self.holders.is_empty() && wanted.options.can_pass() {
+            self.lease.pass_to(wanted.options.lease, cx.now);
         }
         // Only a writer's age can be told from its fence.
         let token_says_all = self.grant.mode == Mode::Write
             && self.holders.is_empty()
             && !self.details.have_guards()
-            && self.grant.token.request_id() == waiter.spec.request_id();
+            && self.grant.token.request_id() == request_id.as_ref().map(|id| id.as_str());
         if is_shown && !token_says_all {
             self.details.changed(cx.now);
         }
-        self.turn.admitted(cx.now);
-        self.linger.iter_mut().for_each(Linger::used);
-        self.writers += usize::from(mode == Mode::Write);
+        if let Some(turn) = self.phase.turn_mut() {
+            turn.last_admission = cx.now;
+        }
+        self.phase.linger_mut().map(Linger::used);
 
-        let (guard, place) = (waiter.guard, Place { hold: self.id, holder: cx.serial() });
-        guard.admit(fence, self.lease.validity(), place);
+        let id = cx.next();
+        guard.admit(fence, self.lease.validity(), Some(Place { hold: self.id, holder: id }));
         cx.effects.wakes.push(guard.clone());
-        let (owner, request_id) = (waiter.spec.owner, waiter.spec.request_id);
-        let (since, group, suspends_end) = (cx.now, None, false);
-        let holder =
-            LocalHolder { guard, mode, owner, request_id, since, group, suspends_end, is_shown };
-        self.holders.insert(place.holder, holder);
-        place.holder
+        let (mode, since, group) = (wanted.mode, cx.now, Group::None);
+        let holder = LocalHolder { guard, mode, owner, request_id, since, group, is_shown };
+        self.holders.insert(id, holder);
+        id
     }
 
     /// Shows a nested guard in place of the one that it was shown as. Returns whether it is here.
-    pub(super) fn show(&mut self, serial: u64, now: Instant) -> bool {
-        let Some(holder) = self.holders.get_mut(serial) else { return false };
+    pub(super) fn show(&mut self, id: HolderId, now: Instant) -> bool {
+        let Some(holder) = self.holders.get_mut(id) else { return false };
         holder.is_shown = true;
-        self.details.show(serial, holder, true, now);
+        self.details.show(id, holder, true, now);
         true
     }
 
-    pub(super) fn remove_holder(&mut self, serial: u64, cx: &Context) -> Option<LocalHolder> {
-        self.suspend_end(serial, false, cx);
-        let holder = self.holders.remove(serial)?;
-        self.writers -= usize::from(holder.mode == Mode::Write);
-        if holder.is_shown {
-            self.details.show(serial, &holder, false, cx.now);
+    pub(super) fn remove_holder(&mut self, id: HolderId, cx: &Context) -> Option<LocalHolder> {
+        if matches!(self.holders.get(id)?.group, Group::Forming) {
+            self.set_group(id, Group::None, cx);
         }
-        self.linger.iter_mut().for_each(Linger::used);
+        let holder = self.holders.remove(id)?;
+        if holder.is_shown {
+            self.details.show(id, &holder, false, cx.now);
+        }
+        self.phase.linger_mut().map(Linger::used);
         Some(holder)
+    }
+
+    pub(super) fn set_group(&mut self, id: HolderId, group: Group, cx: &Context) {
+        let Some(holder) = self.holders.get_mut(id) else { return };
+        let is_forming = matches!(group, Group::Forming);
+        if matches!(std::mem::replace(&mut holder.group, group), Group::Forming) != is_forming {
+            self.change_lease(cx, |lease| lease.suspend_end(is_forming, cx.now));
+        }
     }
 
     /// Makes the lease good for one more acquisition. Returns `false` if it has run out.
     pub(super) fn cover(&mut self, options: &LeaseOptions, cx: &Context) -> bool {
         if *options != self.spec.options {
-            self.end_turn(cx.now);
+            self.phase.end_turn(cx.now);
         }
         self.change_lease(cx, |lease| lease.cover(options, cx.now))
     }
@@ -259,67 +217,56 @@ impl Hold {
         change(&mut self.lease);
         self.roll(cx);
         let after = self.lease.validity();
-        after == before || self.holders.values().all(|holder| holder.guard.prolong(after))
+        after == before || self.holders.iter().all(|holder| holder.guard.prolong(after))
     }
 
-    /// Has a fixed lease or a cap wait for one guard's group, or stop waiting for it.
-    pub(super) fn suspend_end(&mut self, serial: u64, suspends: bool, cx: &Context) {
-        let Some(holder) = self.holders.get_mut(serial) else { return };
-        if std::mem::replace(&mut holder.suspends_end, suspends) != suspends {
-            self.change_lease(cx, |lease| lease.suspend_end(suspends, cx.now));
+    /// Starts what is due. `next` is the client's next waiter.
+    pub(super) fn start_upkeep(&mut self, next: Option<&Waiter>, cx: &Context) -> Upkeep {
+        if is_due(self.stops_lingering_at(cx), cx.now) {
+            self.phase.stop_lingering();
+        }
+        // Other clients' readers stay out for as long as the next waiter is within the turn.
+        if is_due(self.downgrade_at(cx), cx.now)
+            && let Some(turn) = self.phase.turn_mut()
+        {
+            turn.stay_exclusive_for(next.map(Waiter::rank));
+        }
+        Upkeep {
+            should_downgrade: is_due(self.downgrade_at(cx), cx.now),
+            report: is_due(self.report_at(cx), cx.now).then(|| self.start_report(cx.now)).flatten(),
+            renewal: is_due(self.renew_at(cx), cx.now).then(|| self.start_renewal(cx.now)),
         }
     }
 
     /// The request that makes it last `lease`.
     pub(super) fn renewal(&mut self, lease: Duration) -> Op {
         self.spec.options.lease = self.spec.options.lease.max(lease);
-        let (has_details, lingers) = (self.details.exist(), self.lingers());
+        let (has_details, lingers) = (self.details.exist(), self.phase.lingers());
         Op::Renew { grant: self.grant.clone(), lease, has_details, lingers }
-    }
-
-    /// Starts the renewal that is due, if one is.
-    pub(super) fn start_renewal(&mut self, cx: &Context) -> Option<Op> {
-        is_due(self.renew_at(cx), cx.now).then(|| {
-            self.lease.start_renewal();
-            if let Some(linger) = &mut self.linger {
-                linger.looked(cx.now);
-            }
-            self.renewal(self.lease.next_length(cx.now))
-        })
     }
 
     /// Starts a report of its details, if there is news.
     pub(super) fn start_report(&mut self, now: Instant) -> Option<Op> {
-        let lease = self.lease.next_length(now);
-        let changes =
-            self.details.report(&self.grant, &self.holders, (self.granted, now), lease)?;
+        let (age, lease) = (now - self.granted, self.lease.next_length(now));
+        let changes = self.details.report(&self.grant, &self.holders, age, lease, now)?;
         Some(Op::Describe { token: self.grant.token.clone(), changes: changes.into() })
     }
 
-    /// Whether it is time to let other clients' readers in. It is not while `next`, the client's
-    /// next waiter, can still be served within the turn.
-    pub(super) fn should_downgrade(&mut self, next: Option<&Waiter>, cx: &Context) -> bool {
-        if !is_due(self.downgrade_at(cx), cx.now) {
-            return false;
-        }
-        self.stays_exclusive_until = self.turn.ends_for(next.map(Waiter::rank));
-        self.stays_exclusive_until <= cx.now
+    pub(super) fn start_conversion(&mut self, to: Mode, now: Instant) -> Op {
+        self.phase.start_conversion(now);
+        Op::Convert { grant: self.grant.clone(), to }
     }
 
     /// Takes on the mode and fence that the server gave it.
     pub(super) fn converted(&mut self, mode: Mode, fence: ServerFence, now: Instant) {
         self.grant = Grant { token: self.grant.token.clone(), fence, mode };
-        (self.granted, self.writers_admitted) = (now, 0);
+        (self.granted, self.fences_used) = (now, 0);
         self.details.changed(now);
     }
 
     /// The hold as a backend would describe it, with every guard.
     pub(super) fn seen(&self, now: Instant) -> SeenHold {
-        let guards = self
-            .holders
-            .after(0)
-            .filter(|(_, holder)| holder.is_shown)
-            .map(|(serial, holder)| holder.detail(serial));
+        let guards = self.holders.shown_after(None).map(|(id, holder)| holder.detail(id));
         let validity = self.lease.validity();
         SeenHold {
             token: self.grant.token.clone(),
@@ -330,30 +277,42 @@ impl Hold {
         }
     }
 
-    pub(super) fn stops_lingering_at(&self, cx: &Context) -> Option<Instant> {
-        let linger = self.linger.as_ref()?;
+    fn start_renewal(&mut self, now: Instant) -> Op {
+        self.lease.start_renewal();
+        if let Some(linger) = self.phase.linger_mut() {
+            linger.looked(now);
+        }
+        self.renewal(self.lease.next_length(now))
+    }
+
+    fn stops_lingering_at(&self, cx: &Context) -> Option<Instant> {
+        let linger = self.phase.linger()?;
         let look_overdue = linger.look_overdue_at(cx).filter(|_| self.lease.renew_at().is_none());
-        earliest([self.idle_since.map(|since| since + self.spec.options.linger), look_overdue])
+        earliest([linger.idle_since.map(|since| since + self.spec.options.linger), look_overdue])
     }
 
     /// A holder whose key was removed gives out stale fences, so a hold that may have missed a
     /// renewal is not reused.
     fn can_be_reused(&self, cx: &Context) -> bool {
-        self.lingers() && cx.now + self.lease.length() / 2 <= self.lease.deadline()
+        self.phase.lingers() && cx.now + self.lease.length() / 2 <= self.lease.deadline()
     }
 
     fn renew_at(&self, cx: &Context) -> Option<Instant> {
-        let (length, is_idle) = (self.spec.options.linger, self.holders.is_empty());
-        let look = self.linger.as_ref().map(|it| it.look_at(length, is_idle, cx.now));
+        let (length, is_unused) = (self.spec.options.linger, self.holders.is_empty());
+        let look = self.phase.linger().map(|it| it.look_at(length, is_unused, cx.now));
         self.lease.renew_at().map(|renewal| look.map_or(renewal, |look| look.min(renewal)))
     }
 
+    fn report_at(&self, cx: &Context) -> Option<Instant> {
+        self.details.due().filter(|_| cx.config.backend.has_queue)
+    }
+
     fn downgrade_at(&self, cx: &Context) -> Option<Instant> {
-        let is_too_strong =
-            self.grant.mode == Mode::Write && self.writers == 0 && !self.holders.is_empty();
-        let can_change =
-            cx.config.backend.is_atomic && !self.converting && self.keep_until.is_none();
-        (is_too_strong && can_change).then_some(self.stays_exclusive_until)
+        let is_too_strong = self.grant.mode == Mode::Write
+            && self.holders.writers() == 0
+            && !self.holders.is_empty();
+        let can_change = cx.config.backend.is_atomic && self.keep.is_none();
+        self.phase.downgrade_at().filter(|_| is_too_strong && can_change)
     }
 
     fn roll(&mut self, cx: &Context) {

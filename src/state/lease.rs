@@ -1,10 +1,10 @@
 //! How long a hold may be trusted, and when to renew it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::guard_state::{Loss, Validity};
 use super::spec::LeaseOptions;
-use crate::clock::{FOREVER, Instant, is_due};
+use crate::clock::{FOREVER, is_due};
 
 /// Covers the server's rounding to milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
@@ -34,6 +34,10 @@ pub(super) struct Lease {
     suspensions: u32,
     /// The server is known to keep the hold until here.
     deadline: Instant,
+    /// A request to extend it was given up, and may have run.
+    pub may_be_longer: bool,
+    /// When the request left that was granted the whole lease. A hand-over gives only a part.
+    asked_in_full: Option<Instant>,
     upkeep: Upkeep,
 }
 
@@ -53,6 +57,7 @@ impl Lease {
     /// The lease that a request sent at `sent` was granted.
     pub(super) fn granted(options: &LeaseOptions, sent: Instant, origin: Instant) -> Self {
         let mut lease = Self::new(options, sent, sent + usable(options.first_lease()));
+        lease.asked_in_full = Some(sent);
         if options.renewed {
             lease.plan_renewal(sent, lease.length, origin);
         }
@@ -80,6 +85,8 @@ impl Lease {
             is_capped: is_capped(options),
             suspensions: 0,
             deadline,
+            may_be_longer: false,
+            asked_in_full: None,
             upkeep: Upkeep::None,
         }
     }
@@ -97,6 +104,10 @@ impl Lease {
             Upkeep::Rolling { until, .. } => until.max(self.deadline),
             _ => self.deadline,
         }
+    }
+
+    pub(super) fn granted_in_full(&self) -> Option<Instant> {
+        self.asked_in_full
     }
 
     pub(super) fn length(&self) -> Duration {

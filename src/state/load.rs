@@ -3,9 +3,8 @@
 //! A request is made only when its class has room. Until then the lock's state just remembers that
 //! it is due, so nothing piles up, and its lease counts from when it really leaves.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::clock::Instant;
 use crate::protocol::request::{Op, Request};
 
 /// How many requests of one class may be unanswered. Repeats may take as many again, so that a
@@ -25,7 +24,7 @@ const BACKLOG: usize = 256;
 const RECENTLY: Duration = Duration::from_millis(150);
 
 /// In the order of their priority.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
     Renewal,
     Routine,
@@ -47,8 +46,6 @@ impl Class {
 #[derive(Debug)]
 pub(crate) struct Load {
     windows: [Window; 3],
-    /// The classes for which the lock that was last advanced found no room.
-    pub held_back: [bool; 3],
     /// A request that is not answered in this time is stuck on a runtime that stands still.
     response_timeout: Duration,
     renewals_wait: bool,
@@ -69,7 +66,6 @@ impl Load {
     pub(super) fn new(response_timeout: Duration, now: Instant) -> Self {
         Self {
             windows: [Window { young: (now, 0), old: (now, 0), progress: None }; 3],
-            held_back: [false; 3],
             response_timeout,
             renewals_wait: false,
             debt: Duration::ZERO,

@@ -6,13 +6,14 @@
 //! | a release, or anything else that frees the lock | the hold would have ended by itself |
 //! | any other | its caller stops waiting |
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::context::{Context, ReplyTo};
+use super::id::{HoldId, OpId};
 use super::load::Class;
 use super::retry::Retry;
 use super::wait_queue::Waiter;
-use crate::clock::{Instant, earliest};
+use crate::clock::earliest;
 use crate::error::{Error, Result};
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Grant, Op, Transfer};
@@ -20,10 +21,10 @@ use crate::protocol::token::HolderToken;
 
 #[derive(Debug)]
 pub(super) struct PendingOp {
-    pub id: u64,
+    pub id: OpId,
     pub op: Op,
     /// The live hold that it works on, and ends with.
-    pub hold: Option<u64>,
+    pub hold: Option<HoldId>,
     pub retry: Retry,
     /// How many attempts, at it or at the same release, have run or may yet.
     pub possible_runs: u32,
@@ -49,10 +50,10 @@ impl PendingOp {
         // Long enough for an attempt that times out and one that works.
         let wait = (cx.config.response_timeout * 5 / 2).min(cx.config.outage_limit);
         Self {
-            id: cx.serial(),
+            id: cx.next(),
             op,
             hold: None,
-            retry: Retry::at(Some(cx.now)),
+            retry: Retry::at(cx.now),
             possible_runs: 0,
             caller: caller.map(Caller::Waits),
             caller_leaves: cx.now + wait,
@@ -62,7 +63,7 @@ impl PendingOp {
     }
 
     /// One that frees the lock, and is worth trying for as long as the hold may last.
-    pub(super) fn ending(
+    pub(super) fn freeing(
         op: Op,
         lasts: Duration,
         caller: Option<ReplyTo>,
@@ -76,10 +77,15 @@ impl PendingOp {
         Class::of(&self.op)
     }
 
+    /// Its place among the operations that wait for room, if it is one of them.
+    pub(super) fn room_awaited(&self) -> Option<(Class, OpId)> {
+        self.retry.awaits_room().then(|| (self.class(), self.id))
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let ends =
             if self.caller.is_some() { Some(self.caller_leaves) } else { self.matters_until };
-        earliest([self.retry.due, ends])
+        earliest([self.retry.due(), ends])
     }
 
     /// Whether it is the hold's own upkeep, which no caller asked for.
@@ -122,7 +128,7 @@ impl PendingOp {
         match self.caller.take() {
             Some(Caller::Waits(caller)) => cx.reply(Some(caller), result),
             Some(Caller::Resumes(waiter, _)) => {
-                waiter.deny(Some(result.err().unwrap_or_else(Error::lost)), cx)
+                waiter.deny(result.err().unwrap_or_else(Error::lost).into(), cx)
             }
             None => {}
         }

@@ -1,28 +1,29 @@
 //! All of one lock's requests other than acquires, and their sending.
 
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
-use super::context::{Attempt, Context};
+use super::context::{Context, Delivery};
 use super::holds::Holds;
+use super::id::{OpId, Serial};
 use super::load::Class;
+use super::maps::{SmallMap, TimedMap};
 use super::pending_op::PendingOp;
-use super::serial_map::{SerialMap, TimedMap};
-use crate::clock::{Instant, is_due};
+use crate::clock::is_due;
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Key;
 use crate::protocol::request::Op;
 use crate::protocol::token::HolderToken;
 
+/// The fields after the first are indexes, which spare a walk through all.
 #[derive(Debug, Default)]
 pub(super) struct PendingOps {
-    ops: TimedMap<PendingOp>,
-    /// Those that are [outgoing](PendingOp::is_outgoing).
-    outgoing: SerialMap<()>,
+    ops: TimedMap<OpId, Box<PendingOp>>,
+    outgoing: SmallMap<OpId, ()>,
+    awaiting_room: BTreeSet<(Class, OpId)>,
     /// How many free the lock, and how many are transfers.
-    releases: usize,
-    transfers: usize,
-    /// Those that are due but found no room: renewals, then the rest.
-    held_back: Option<Box<[VecDeque<u64>; 2]>>,
+    releases: u32,
+    transfers: u32,
 }
 
 impl PendingOps {
@@ -30,22 +31,29 @@ impl PendingOps {
         self.ops.is_empty()
     }
 
-    pub(super) fn get(&self, id: u64) -> Option<&PendingOp> {
-        self.ops.get(id)
+    pub(super) fn get(&self, id: OpId) -> Option<&PendingOp> {
+        self.ops.get(id).map(|op| &**op)
     }
 
     /// The ids of those that `chosen` picks. It looks at all, so it is for rare events.
-    pub(super) fn find(&self, chosen: impl Fn(&PendingOp) -> bool) -> Vec<u64> {
+    pub(super) fn find(&self, chosen: impl Fn(&PendingOp) -> bool) -> Vec<OpId> {
         self.ops.values().filter(|op| chosen(op)).map(|op| op.id).collect()
     }
 
     /// The first transfer that `chosen` picks.
-    pub(super) fn find_transfer(&self, chosen: impl Fn(&PendingOp) -> bool) -> Option<u64> {
+    pub(super) fn find_transfer(&self, chosen: impl Fn(&PendingOp) -> bool) -> Option<OpId> {
         (self.transfers > 0).then(|| self.find(chosen).first().copied())?
     }
 
-    pub(super) fn oldest_outgoing(&self) -> Option<u64> {
+    /// The oldest that is [outgoing](PendingOp::is_outgoing).
+    pub(super) fn oldest_outgoing(&self) -> Option<OpId> {
         self.outgoing.first().map(|(id, ())| id)
+    }
+
+    pub(super) fn first_awaiting_room(&self, class: Class) -> Option<OpId> {
+        self.awaiting_room.first()?;
+        let &(found, id) = self.awaiting_room.range((class, OpId::new(0))..).next()?;
+        (found == class).then_some(id)
     }
 
     pub(super) fn owe_release(&self) -> bool {
@@ -60,37 +68,43 @@ impl PendingOps {
         if op.is_outgoing() {
             self.outgoing.insert(op.id, ());
         }
-        self.releases += usize::from(op.frees_lock());
-        self.transfers += usize::from(matches!(op.op, Op::Transfer { .. }));
+        self.releases += u32::from(op.frees_lock());
+        self.transfers += u32::from(matches!(op.op, Op::Transfer { .. }));
         let timer = op.next_deadline();
-        self.ops.insert(op.id, op, timer);
+        self.ops.insert(op.id, Box::new(op), timer);
     }
 
     /// Removes a token that no guard has had from the server, where it may last for `lasts`.
     pub(super) fn release_token(&mut self, token: HolderToken, lasts: Duration, cx: &mut Context) {
-        self.start(PendingOp::ending(Op::Release { token, has_details: false }, lasts, None, cx));
+        self.start(PendingOp::freeing(Op::Release { token, has_details: false }, lasts, None, cx));
     }
 
     pub(super) fn update<R>(
         &mut self,
-        id: u64,
+        id: OpId,
         change: impl FnOnce(&mut PendingOp) -> R,
     ) -> Option<R> {
-        self.ops.update(id, |op| (change(op), op.next_deadline()))
+        self.ops.update(id, |op| {
+            op.room_awaited().map(|place| self.awaiting_room.remove(&place));
+            let result = change(op);
+            op.room_awaited().map(|place| self.awaiting_room.insert(place));
+            (result, op.next_deadline())
+        })
     }
 
-    pub(super) fn remove(&mut self, id: u64) -> Option<PendingOp> {
+    pub(super) fn remove(&mut self, id: OpId) -> Option<Box<PendingOp>> {
         let op = self.ops.remove(id)?;
         self.outgoing.remove(id);
-        self.releases -= usize::from(op.frees_lock());
-        self.transfers -= usize::from(matches!(op.op, Op::Transfer { .. }));
+        op.room_awaited().map(|place| self.awaiting_room.remove(&place));
+        self.releases -= u32::from(op.frees_lock());
+        self.transfers -= u32::from(matches!(op.op, Op::Transfer { .. }));
         Some(op)
     }
 
     /// Repeats the oldest release if a later request has overtaken it: it may be on a runtime that
     /// stands still.
-    pub(super) fn hurry_release(&mut self, overtaken_by: u64, now: Instant) {
-        if let Some(oldest) = self.oldest_outgoing().filter(|&id| id < overtaken_by) {
+    pub(super) fn hurry_release(&mut self, overtaken_by: RequestNumber, now: Instant) {
+        if let Some(oldest) = self.oldest_outgoing().filter(|id| id.is_older_than(overtaken_by)) {
             self.update(oldest, |op| {
                 if op.frees_lock() && !op.retry.is_repeat() {
                     op.retry.send_by(now);
@@ -100,67 +114,42 @@ impl PendingOps {
     }
 
     /// Sends what is due, until it comes to one that no longer matters, whose id it returns.
-    pub(super) fn run(&mut self, key: &Key, holds: &mut Holds, cx: &mut Context) -> Option<u64> {
-        while let Some(id) = self.pop_held_back(cx).or_else(|| self.ops.pop_due(cx.now)) {
-            let run = |op: &mut PendingOp| {
+    pub(super) fn run(&mut self, key: &Key, holds: &mut Holds, cx: &mut Context) -> Option<OpId> {
+        while let Some(id) = self.first_with_room(cx).or_else(|| self.ops.pop_due(cx.now)) {
+            let still_matters = self.update(id, |op| {
                 if op.caller.is_some() && op.caller_leaves <= cx.now {
                     op.tell(Err(op.retry.error(op.class(), cx)), cx);
                 }
-                if op.caller.is_none() && is_due(op.matters_until, cx.now) {
-                    return Step::Abandon;
-                }
-                if !is_due(op.retry.due, cx.now) {
-                    Step::Done
-                } else if op.retry.may_send(op.class(), cx) {
+                let matters = op.caller.is_some() || !is_due(op.matters_until, cx.now);
+                if matters && op.retry.wants_to_send(cx.now) && op.retry.may_send(op.class(), cx) {
                     send(op, key, holds, cx);
-                    Step::Done
-                } else if op.retry.is_held_back {
-                    Step::HoldBack(op.class())
-                } else {
-                    Step::Done
                 }
-            };
-            match self.update(id, run) {
-                Some(Step::Abandon) => return Some(id),
-                Some(Step::HoldBack(class)) => {
-                    self.held_back.get_or_insert_default()[class as usize].push_back(id);
-                }
-                Some(Step::Done) | None => {}
+                matters
+            });
+            if still_matters == Some(false) {
+                return Some(id);
             }
         }
         None
     }
 
-    /// One that was held back and now has room.
-    fn pop_held_back(&mut self, cx: &mut Context) -> Option<u64> {
-        let queues = self.held_back.as_mut()?;
-        let mut found = None;
-        for (class, queue) in Class::ALL.into_iter().zip(queues.iter_mut()) {
-            if found.is_none() && cx.load.has_room(class, false, cx.now) {
-                found = queue.pop_front();
-            }
-            cx.load.held_back[class as usize] = !queue.is_empty();
-        }
-        self.held_back.take_if(|queues| queues.iter().all(VecDeque::is_empty));
-        self.update(found?, |op| (op.retry.is_held_back, op.retry.due) = (false, Some(cx.now)));
-        found
+    /// One that has waited for room, and now has it.
+    fn first_with_room(&self, cx: &mut Context) -> Option<OpId> {
+        [Class::Renewal, Class::Routine].into_iter().find_map(|class| {
+            self.first_awaiting_room(class).filter(|_| cx.load.has_room(class, false, cx.now))
+        })
     }
-}
-
-enum Step {
-    Done,
-    HoldBack(Class),
-    Abandon,
 }
 
 fn send(op: &mut PendingOp, key: &Key, holds: &mut Holds, cx: &mut Context) {
     // A repeat must not reach further past the lease's cap than the first attempt would have.
     if let (Op::Renew { .. }, Some(hold), true) = (&op.op, op.hold, op.is_scheduled())
-        && let Some(renewal) = holds.update(hold, cx, |it| it.renewal(it.lease.next_length(cx.now)))
+        && let Some(renewal) =
+            holds.update(hold, cx, |hold, cx| hold.renewal(hold.lease.next_length(cx.now)))
     {
         op.op = renewal;
     }
     let stale_after = op.retry.attempt(cx.resend_after().min(op.pace), op.pace, cx.now);
     op.possible_runs += 1;
-    cx.send(op.id, key, op.op.clone(), Attempt { stale_after, is_urgent: false });
+    cx.send(op.id.request(), key, op.op.clone(), Delivery { stale_after, is_urgent: false });
 }

@@ -1,10 +1,9 @@
 //! When to send a request, and when to send it again.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::load::Class;
-use crate::clock::Instant;
 use crate::error::Error;
 
 /// The pause after a second failure. It doubles with each further one.
@@ -16,32 +15,48 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 /// lease. Whichever is answered first counts.
 #[derive(Debug)]
 pub(super) struct Retry {
-    /// When to send next.
-    pub due: Option<Instant>,
     /// Why the last attempt failed.
     pub fault: Option<Error>,
-    /// It is due, but its class has no room.
-    pub is_held_back: bool,
+    next: Next,
     last_sent: Option<Instant>,
     attempts: u32,
 }
 
+/// When the next attempt goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Next {
+    At(Instant),
+    /// As soon as its class has room.
+    WithRoom,
+}
+
 impl Retry {
-    pub(super) fn at(due: Option<Instant>) -> Self {
-        Self { due, fault: None, is_held_back: false, last_sent: None, attempts: 0 }
+    pub(super) fn at(due: Instant) -> Self {
+        Self { fault: None, next: Next::At(due), last_sent: None, attempts: 0 }
     }
 
-    /// Whether an attempt that is due may go now. If not, it is put off or held back.
+    pub(super) fn due(&self) -> Option<Instant> {
+        if let Next::At(due) = self.next { Some(due) } else { None }
+    }
+
+    pub(super) fn awaits_room(&self) -> bool {
+        self.next == Next::WithRoom
+    }
+
+    pub(super) fn wants_to_send(&self, now: Instant) -> bool {
+        self.due().is_none_or(|due| due <= now)
+    }
+
+    /// Whether an attempt may go now. If not, it is put off, or waits for room.
     pub(super) fn may_send(&mut self, class: Class, cx: &mut Context) -> bool {
         if self.is_behind_backlog(class, cx) {
-            (self.due, self.is_held_back) = (Some(cx.now + cx.resend_after() / 2), false);
-            return false;
+            self.send_at(cx.now + cx.resend_after() / 2);
+        } else if cx.load.has_room(class, self.attempts > 0, cx.now) {
+            return true;
+        } else {
+            self.next = Next::WithRoom;
         }
-        self.is_held_back = !cx.load.has_room(class, self.attempts > 0, cx.now);
-        if self.is_held_back {
-            (self.due, cx.load.held_back[class as usize]) = (None, true);
-        }
-        !self.is_held_back
+        false
     }
 
     /// Counts an attempt that should be answered within `expected`. If it is a repeat, returns how
@@ -52,7 +67,7 @@ impl Retry {
         longest_wait: Duration,
         now: Instant,
     ) -> Option<Duration> {
-        self.due = Some(now + (expected * self.doubling()).min(longest_wait));
+        self.send_at(now + (expected * self.doubling()).min(longest_wait));
         self.last_sent = Some(now);
         self.attempts = self.attempts.saturating_add(1);
         self.is_repeat().then_some(expected - expected / 8)
@@ -69,9 +84,13 @@ impl Retry {
         self.fault = Some(error);
     }
 
+    pub(super) fn send_at(&mut self, due: Instant) {
+        self.next = Next::At(due);
+    }
+
     pub(super) fn send_by(&mut self, latest: Instant) {
-        if !self.is_held_back {
-            self.due = Some(self.due.map_or(latest, |planned| planned.min(latest)));
+        if let Next::At(planned) = &mut self.next {
+            *planned = latest.min(*planned);
         }
     }
 
@@ -81,7 +100,7 @@ impl Retry {
 
     /// Whether the client's own work, and not the server, is why there is no answer yet.
     pub(super) fn is_overloaded(&self, class: Class, cx: &Context) -> bool {
-        let waits_for_room = self.is_held_back && self.fault.is_none();
+        let waits_for_room = self.awaits_room() && self.fault.is_none();
         self.is_behind_backlog(class, cx)
             || (waits_for_room && !cx.load.is_server_silent(cx.resend_after(), cx.now))
     }

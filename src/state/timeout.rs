@@ -7,22 +7,22 @@
 //! | the server is answering, but the client has not got to this waiter | `Overloaded` |
 //! | the server has not answered | `Unavailable` |
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::acquire::PendingAcquire;
 use super::acquires::Acquires;
 use super::context::Context;
+use super::guard_state::Denial;
 use super::holds::Holds;
+use super::id::{Rank, Serial};
 use super::load::Class;
 use super::wait_queue::{Limit, WaitQueue, Waiter};
-use crate::clock::{Instant, is_due};
+use crate::clock::is_due;
 use crate::error::Error;
 use crate::protocol::request::{Mode, Request};
 
-/// The ranks of waiters to send away, each with an error or, if the lock is busy, with none.
-pub(super) type Verdicts = Vec<(u64, Option<Error>)>;
-
-const BUSY: Option<Option<Error>> = Some(None);
+/// The waiters to turn away.
+pub(super) type Denials = Vec<(Rank, Denial)>;
 
 /// All that bears on whether a waiter should give up.
 pub(super) struct Timeouts<'a> {
@@ -34,29 +34,29 @@ pub(super) struct Timeouts<'a> {
 
 impl Timeouts<'_> {
     /// Those that have waited long enough.
-    pub(super) fn overdue(&self) -> Verdicts {
+    pub(super) fn overdue(&self) -> Denials {
         let (queue, now) = (self.queue, self.cx.now);
+        let Some(first) = queue.first() else { return Vec::new() };
         // The head has waited longest, so it is the first to reach the limit of an outage.
-        let first = queue.first().filter(|first| is_due(self.outage_ends(first), now));
-        let mut verdicts = self.judge(first.into_iter());
+        let is_outlasted = is_due(self.outage_ends(first), now);
+        let mut denials = self.judge(is_outlasted.then_some(first).into_iter());
         if queue.has_limits() {
             // Many tries may await one answer. To walk through them at each event would take
             // quadratic time, so a limit is looked at only when it can end a wait.
-            let is_blocked =
-                queue.first().is_some_and(|first| self.holds.exclude(&first.spec.hold));
+            let is_blocked = self.holds.exclude(&first.spec.hold);
             let limits = [
-                (is_blocked || self.says_busy(u64::MAX)).then_some(Limit::Busy),
+                (is_blocked || self.says_busy(Rank::LAST)).then_some(Limit::Busy),
                 self.fault().filter(|_| !is_blocked).map(|_| Limit::Fault),
                 Some(Limit::Last),
             ];
             let past = limits.into_iter().flatten().flat_map(|limit| queue.past(limit, now));
-            verdicts.extend(self.judge(past.chain(queue.last())));
+            denials.extend(self.judge(past.chain(queue.last())));
         }
-        verdicts
+        denials
     }
 
-    /// Those that cannot wait, and for whom a refusal of the head's `request` is an answer too.
-    pub(super) fn refused_by(&self, request: &Request) -> Verdicts {
+    /// The waiters past their [`Limit::Busy`] that the refusal of the head's `request` answers.
+    pub(super) fn refused_by(&self, request: &Request) -> Denials {
         let Some(acquire) = self.acquires.first() else { return Vec::new() };
         let is_answered = |waiter: &&Waiter| {
             let (asked, wanted) = (&acquire.spec, &waiter.spec.hold);
@@ -67,10 +67,12 @@ impl Timeouts<'_> {
                 (asked, wanted) => asked == wanted || wanted == Mode::Write,
             };
             // A task that came after the request left may know that the lock has been freed since.
-            needs_as_much && waiter.rank() < request.id && !is_in_own_way(acquire, waiter.rank())
+            needs_as_much
+                && waiter.rank().is_older_than(request.id)
+                && !is_in_own_way(acquire, waiter.rank())
         };
         let past = self.queue.past(Limit::Busy, self.cx.now);
-        past.filter(is_answered).map(|waiter| (waiter.rank(), None)).collect()
+        past.filter(is_answered).map(|waiter| (waiter.rank(), Denial::Busy)).collect()
     }
 
     /// When a waiter will have spent the whole limit of an outage with no good answer.
@@ -78,24 +80,24 @@ impl Timeouts<'_> {
         Some(self.owed_since()?.max(waiter.since) + self.cx.config.outage_limit)
     }
 
-    fn judge<'w>(&self, waiters: impl Iterator<Item = &'w Waiter>) -> Verdicts {
-        waiters.filter_map(|waiter| Some((waiter.rank(), self.verdict(waiter)?))).collect()
+    fn judge<'w>(&self, waiters: impl Iterator<Item = &'w Waiter>) -> Denials {
+        waiters.filter_map(|waiter| Some((waiter.rank(), self.denial(waiter)?))).collect()
     }
 
-    fn verdict(&self, waiter: &Waiter) -> Option<Option<Error>> {
+    fn denial(&self, waiter: &Waiter) -> Option<Denial> {
         let now = self.cx.now;
         let gives_up = is_due(waiter.until_busy, now);
         let mut in_the_way = [Some(waiter), self.queue.first()].into_iter().flatten();
         if is_due(self.outage_ends(waiter), now) {
-            Some(Some(self.error(waiter)))
+            Some(self.error(waiter).into())
         } else if in_the_way.any(|it| self.holds.exclude(&it.spec.hold)) {
-            BUSY.filter(|_| gives_up)
+            gives_up.then_some(Denial::Busy)
         } else if gives_up && self.says_busy(waiter.rank()) {
-            BUSY
+            Some(Denial::Busy)
         } else if is_due(waiter.until_fault, now) && self.fault().is_some() {
-            Some(Some(self.error(waiter)))
+            Some(self.error(waiter).into())
         } else if is_due(waiter.until, now) {
-            self.last_verdict(waiter)
+            Some(self.last_denial(waiter))
         } else {
             None
         }
@@ -103,14 +105,14 @@ impl Timeouts<'_> {
 
     /// The waiter's time is up, and a request is probably under way. That is an outage only if the
     /// server has been silent; if the request left just a moment ago, what came before it counts.
-    fn last_verdict(&self, waiter: &Waiter) -> Option<Option<Error>> {
+    fn last_denial(&self, waiter: &Waiter) -> Denial {
         let during_wait = |at: Option<Instant>| at >= Some(waiter.since);
-        let was_busy = self.acquires.first().is_some_and(|acquire| acquire.busy.is_some())
+        let was_busy = self.acquires.first().is_some_and(|acquire| acquire.queued().is_some())
             || during_wait(self.acquires.busy_at.max(self.holds.ended_at));
         match self.is_answering() {
-            true if was_busy => BUSY,
-            true if during_wait(self.acquires.answered_at) => Some(Some(Error::overloaded())),
-            _ => Some(Some(self.error(waiter))),
+            true if was_busy => Denial::Busy,
+            true if during_wait(self.acquires.answered_at) => Error::overloaded().into(),
+            _ => self.error(waiter).into(),
         }
     }
 
@@ -129,8 +131,9 @@ impl Timeouts<'_> {
         ))
     }
 
-    fn says_busy(&self, rank: u64) -> bool {
-        let is_queued = |it: &PendingAcquire| it.busy.is_some() && !is_in_own_way(it, rank);
+    /// Whether the server's last word, as far as it goes for the waiter of this rank, is "busy".
+    fn says_busy(&self, rank: Rank) -> bool {
+        let is_queued = |it: &PendingAcquire| it.queued().is_some() && !is_in_own_way(it, rank);
         self.acquires.first().is_some_and(is_queued) && self.is_answering()
     }
 
@@ -145,13 +148,13 @@ impl Timeouts<'_> {
 
     /// Since when the server has owed an answer. Answers to requests that were withdrawn count too.
     fn owed_since(&self) -> Option<Instant> {
-        let owed = self.acquires.first()?.owed_since?;
+        let owed = self.acquires.first()?.owed_since()?;
         self.acquires.answered_at.filter(|_| self.fault().is_none()).max(Some(owed))
     }
 }
 
 /// Whether the lock may have been busy only with a hold that this client gave up before the waiter
 /// of this rank came.
-fn is_in_own_way(acquire: &PendingAcquire, rank: u64) -> bool {
-    acquire.behind_own.is_some_and(|op| op < rank)
+fn is_in_own_way(acquire: &PendingAcquire, rank: Rank) -> bool {
+    acquire.overtook().is_some_and(|op| op.is_older_than(rank))
 }

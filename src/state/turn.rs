@@ -1,10 +1,10 @@
 //! For how long a client may pass a hold among its own tasks with no word to the server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::context::Context;
+use super::id::Rank;
 use super::spec::LeaseOptions;
-use crate::clock::Instant;
 use crate::protocol::reply::Demand;
 
 /// The default turn admits anyone for this long, and then only tasks that were waiting at the
@@ -14,20 +14,22 @@ const LONGEST_TURN: Duration = Duration::from_millis(50);
 
 /// A turn usually ends with an unlock, which asks again in the same round trip. If the holder stays
 /// this much longer, the next task takes a place in the server's queue without waiting for it.
-const OVERTIME: Duration = Duration::from_millis(5);
+pub(super) const OVERTIME: Duration = Duration::from_millis(5);
 
 /// A lingering hold looks for waiters twice in each `linger`, and at least this often.
 const LONGEST_LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const SHORTEST_LOOK_INTERVAL: Duration = Duration::from_millis(1);
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Turn {
     /// Until here it admits anyone.
     open_until: Instant,
     /// Until here it admits those whose rank is below `first_late_rank`.
     ends: Instant,
-    first_late_rank: u64,
-    last_admission: Instant,
+    first_late_rank: Rank,
+    pub last_admission: Instant,
+    /// Until when a write hold may stay one on the server while only readers use it.
+    pub stays_exclusive_until: Instant,
 }
 
 impl Turn {
@@ -38,39 +40,44 @@ impl Turn {
             None if demand == Demand::Hurried => (OPEN_TURN, OPEN_TURN),
             None => (OPEN_TURN, LONGEST_TURN),
         };
-        let (open_until, ends) = (cx.now + open, cx.now + longest);
-        Self { open_until, ends, first_late_rank: cx.serial(), last_admission: cx.now }
-    }
-
-    /// Until when it admits the waiter of this rank, or with `None` one that is yet to come.
-    pub(super) fn ends_for(&self, rank: Option<u64>) -> Instant {
-        if rank.is_some_and(|rank| rank < self.first_late_rank) {
-            self.ends
-        } else {
-            self.open_until
+        let open_until = cx.now + open;
+        Self {
+            open_until,
+            ends: cx.now + longest,
+            first_late_rank: cx.next(),
+            last_admission: cx.now,
+            stays_exclusive_until: open_until,
         }
     }
 
-    /// When the waiter of this rank should stop hoping for the hold, and ask the server.
-    pub(super) fn gives_up_at(&self, rank: u64) -> Instant {
-        self.ends_for(Some(rank)).max(self.last_admission) + OVERTIME
+    /// Until when it admits the waiter of this rank.
+    pub(super) fn ends_for(&self, rank: Rank) -> Instant {
+        if rank < self.first_late_rank { self.ends } else { self.open_until }
     }
 
-    pub(super) fn admitted(&mut self, now: Instant) {
-        self.last_admission = now;
+    /// The same, or when the last guard came if that is later.
+    pub(super) fn last_chance(&self, rank: Rank) -> Instant {
+        self.ends_for(rank).max(self.last_admission)
     }
 
-    pub(super) fn end(&mut self, now: Instant) {
-        (self.open_until, self.ends) = (self.open_until.min(now), self.ends.min(now));
+    /// Since when nobody has been admitted, if the turn is ended now.
+    pub(super) fn cut_short_at(&self, now: Instant) -> Instant {
+        self.ends.min(now).max(self.last_admission)
+    }
+
+    pub(super) fn stay_exclusive_for(&mut self, next_waiter: Option<Rank>) {
+        self.stays_exclusive_until = next_waiter.map_or(self.open_until, |it| self.ends_for(it));
     }
 }
 
 /// A turn that goes on, even with no guard, for as long as no other client wants the lock.
 ///
-/// The server recalls the hold with a message. Clients of format 1 send none, and one can be lost,
-/// so the hold also looks for the mark that they leave on its key. A look is an early renewal.
-#[derive(Debug)]
+/// The server recalls the hold with a message. That can be lost, so the hold also looks for the
+/// mark that a waiter leaves on its key. A look is an early renewal.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Linger {
+    /// Since when the hold has had no guard.
+    pub idle_since: Option<Instant>,
     /// When the last look left, or with `None` the first is due at once.
     last_look: Option<Instant>,
     /// A guard has come or gone since then.
@@ -85,11 +92,12 @@ impl Linger {
 
     /// `confirmed` is when a request left that gave the hold its whole lease.
     pub(super) fn new(confirmed: Option<Instant>) -> Self {
-        Self { last_look: confirmed, is_active: false }
+        Self { idle_since: None, last_look: confirmed, is_active: false }
     }
 
+    /// Takes note that a guard has come or gone.
     pub(super) fn used(&mut self) {
-        self.is_active = true;
+        (self.idle_since, self.is_active) = (None, true);
     }
 
     pub(super) fn looked(&mut self, now: Instant) {

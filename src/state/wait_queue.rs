@@ -8,22 +8,25 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ahash::AHashSet;
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::guard_state::GuardState;
-use super::serial_map::SerialMap;
+use super::guard_state::{Denial, GuardState};
+use super::id::{HoldId, Rank, Serial};
+use super::maps::SmallMap;
 use super::spec::{AcquireSpec, HoldSpec, LEAST_FOR_SERVER, SHORTEST_BORROWED_LEASE, WaitPolicy};
-use crate::clock::{FOREVER, Instant, earliest};
-use crate::error::Error;
+use crate::clock::{FOREVER, earliest};
 use crate::owner::Owner;
 use crate::protocol::request::Mode;
 
 /// The server is asked on behalf of at most this many of a lock's waiters at once.
 const FRONT: usize = 256;
+
+/// The likelier comes first.
+const LANES: [Lane; 2] = [Lane::Server, Lane::Local];
 
 #[derive(Debug)]
 pub(super) struct Waiter {
@@ -33,13 +36,19 @@ pub(super) struct Waiter {
     pub until_busy: Option<Instant>,
     pub until_fault: Option<Instant>,
     pub until: Option<Instant>,
-    /// It wants a stand-in, and so must not wait behind tasks that need the server.
-    pub is_local: bool,
+    pub lane: Lane,
     is_hurried: bool,
 }
 
+/// What a waiter wants. One that wants a stand-in must not wait behind tasks that need the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lane {
+    Local,
+    Server,
+}
+
 impl Waiter {
-    pub(super) fn new(spec: AcquireSpec, policy: WaitPolicy, cx: &mut Context) -> Self {
+    pub(super) fn new(spec: AcquireSpec, policy: WaitPolicy, cx: &mut Context) -> Box<Self> {
         let after = |wait: Duration| (wait < FOREVER).then(|| cx.now + wait);
         let at_least = |wait: Duration| after(wait.max(LEAST_FOR_SERVER));
         let (until_busy, until_fault, until) = match policy {
@@ -55,35 +64,39 @@ impl Waiter {
                 (after(wait), after(LEAST_FOR_SERVER), at_least(wait))
             }
         };
-        Self {
-            guard: Arc::new(GuardState::new(cx.serial(), cx.config.backend.clock)),
+        Box::new(Self {
+            guard: Arc::new(GuardState::new(cx.next(), cx.config.backend.clock)),
             spec,
             since: cx.now,
             until_busy,
             until_fault,
             until,
-            is_local: matches!(policy, WaitPolicy::LocallyFor(_)),
+            lane: if let WaitPolicy::LocallyFor(_) = policy { Lane::Local } else { Lane::Server },
             is_hurried: policy.is_hurried(),
-        }
+        })
     }
 
-    pub(super) fn rank(&self) -> u64 {
+    pub(super) fn rank(&self) -> Rank {
         self.guard.rank
     }
 
-    /// Ends the wait with an error, or with none because the lock is busy.
-    pub(super) fn deny(self, error: Option<Error>, cx: &mut Context) {
-        self.guard.deny(error);
+    /// The owner into whose hold it may nest.
+    pub(super) fn owner(&self) -> Option<&Owner> {
+        self.spec.owner.as_ref().filter(|_| self.lane == Lane::Server)
+    }
+
+    pub(super) fn deny(self, denial: Denial, cx: &mut Context) {
+        self.guard.deny(denial);
         cx.effects.wakes.push(self.guard);
     }
 
-    fn limits(&self) -> impl Iterator<Item = (Limit, Instant, u64)> {
+    fn limits(&self) -> impl Iterator<Item = (Limit, Instant, Rank)> {
         let limits = [self.until_busy, self.until_fault, self.until];
         Limit::ALL.into_iter().zip(limits).filter_map(|(limit, at)| Some((limit, at?, self.rank())))
     }
 
-    fn ownership(&self) -> Option<(usize, u64)> {
-        Some((self.spec.owner.as_ref().filter(|_| !self.is_local)?.identity(), self.rank()))
+    fn ownership(&self) -> Option<(usize, Rank)> {
+        Some((self.owner()?.identity(), self.rank()))
     }
 }
 
@@ -101,13 +114,11 @@ impl Limit {
 
 #[derive(Debug, Default)]
 pub(super) struct WaitQueue {
-    /// By rank. The local ones go first.
-    local: SerialMap<Waiter>,
-    waiters: SerialMap<Waiter>,
+    waiters: SmallMap<(Lane, Rank), Box<Waiter>>,
     /// With the rank of the waiter whose limit each is.
-    limits: BTreeSet<(Limit, Instant, u64)>,
+    limits: BTreeSet<(Limit, Instant, Rank)>,
     /// Each owner's identity, with the ranks of its waiters.
-    owners: BTreeSet<(usize, u64)>,
+    owners: BTreeSet<(usize, Rank)>,
     hurried: usize,
     /// The shortest lease that any waiter has asked for since the queue was last empty.
     shortest_lease: Option<Duration>,
@@ -117,19 +128,19 @@ pub(super) struct WaitQueue {
 
 impl WaitQueue {
     pub(super) fn first(&self) -> Option<&Waiter> {
-        self.local.first().or(self.waiters.first()).map(|(_, waiter)| waiter)
+        self.waiters.first().map(|(_, waiter)| &**waiter)
     }
 
     pub(super) fn last(&self) -> Option<&Waiter> {
-        self.waiters.last().or(self.local.last()).map(|(_, waiter)| waiter)
+        self.waiters.last().map(|waiter| &**waiter)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.local.is_empty() && self.waiters.is_empty()
+        self.waiters.is_empty()
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Waiter> {
-        self.local.values().chain(self.waiters.values())
+        self.waiters.values().map(|waiter| &**waiter)
     }
 
     pub(super) fn has_limits(&self) -> bool {
@@ -140,21 +151,21 @@ impl WaitQueue {
         self.hurried > 0
     }
 
-    pub(super) fn push(&mut self, waiter: Waiter) {
+    pub(super) fn push(&mut self, waiter: Box<Waiter>) {
         self.limits.extend(waiter.limits());
         self.owners.extend(waiter.ownership());
         self.hurried += usize::from(waiter.is_hurried);
         let lease = waiter.spec.hold.options.lease;
         self.shortest_lease = Some(self.shortest_lease.map_or(lease, |other| other.min(lease)));
         self.is_mixed |= self.last().is_some_and(|last| last.spec.hold != waiter.spec.hold);
-        let waiters = if waiter.is_local { &mut self.local } else { &mut self.waiters };
-        waiters.insert(waiter.rank(), waiter);
+        self.waiters.insert((waiter.lane, waiter.rank()), waiter);
     }
 
-    pub(super) fn remove(&mut self, rank: u64) -> Option<Waiter> {
-        let waiter = self.waiters.remove(rank).or_else(|| self.local.remove(rank))?;
+    pub(super) fn remove(&mut self, rank: Rank) -> Option<Box<Waiter>> {
+        let waiter = LANES.into_iter().find_map(|lane| self.waiters.remove((lane, rank)))?;
         if self.is_empty() {
-            (self.shortest_lease, self.is_mixed) = (None, false);
+            *self = Self::default();
+            return Some(waiter);
         }
         for limit in waiter.limits() {
             self.limits.remove(&limit);
@@ -165,9 +176,9 @@ impl WaitQueue {
     }
 
     /// Removes the first waiter of an owner.
-    pub(super) fn pop_of(&mut self, owner: &Owner) -> Option<Waiter> {
-        let &(_, rank) =
-            self.owners.range((owner.identity(), 0)..=(owner.identity(), !0)).next()?;
+    pub(super) fn pop_of(&mut self, owner: &Owner) -> Option<Box<Waiter>> {
+        let ranks = (owner.identity(), Rank::new(0))..=(owner.identity(), Rank::LAST);
+        let &(_, rank) = self.owners.range(ranks).next()?;
         self.remove(rank)
     }
 
@@ -175,7 +186,7 @@ impl WaitQueue {
     /// a writer; or for the readers at the head, the first with each set of options; or as many
     /// takers of permits as could hold together.
     pub(super) fn front(&self) -> SmallVec<[&Waiter; 2]> {
-        let Some(first) = self.first().filter(|first| !first.is_local) else {
+        let Some(first) = self.first().filter(|first| first.lane == Lane::Server) else {
             return SmallVec::new();
         };
         let run = self.run().take(FRONT);
@@ -207,13 +218,12 @@ impl WaitQueue {
     }
 
     /// The ranks of the waiters that a new hold was asked for. That is one, or for a read hold all
-    /// the readers at the head that were there when its token, of serial number `made`, was made.
-    pub(super) fn served_by(&self, spec: &HoldSpec, made: u64) -> SmallVec<[u64; 2]> {
+    /// the readers at the head that were there when its token was made.
+    pub(super) fn served_by(&self, spec: &HoldSpec, hold: HoldId) -> SmallVec<[Rank; 2]> {
         let (mut ranks, mut skipped) = (SmallVec::new(), 0);
         for waiter in self.run() {
-            let is_first = ranks.is_empty();
-            if skipped == FRONT || !(is_first || (spec.mode == Mode::Read && waiter.rank() < made))
-            {
+            let joins = spec.mode == Mode::Read && waiter.rank().is_older_than(hold);
+            if skipped == FRONT || !(ranks.is_empty() || joins) {
                 break;
             } else if spec.serves(&waiter.spec.hold) {
                 ranks.push(waiter.rank());
@@ -226,22 +236,26 @@ impl WaitQueue {
 
     /// Those that have reached a limit.
     pub(super) fn past(&self, limit: Limit, now: Instant) -> impl Iterator<Item = &Waiter> {
-        let reached = self.limits.range(..=(limit, now, u64::MAX)).rev();
+        let reached = self.limits.range(..=(limit, now, Rank::LAST)).rev();
         let reached = reached.take_while(move |(kind, ..)| *kind == limit);
-        reached.filter_map(|&(.., rank)| self.waiters.get(rank).or_else(|| self.local.get(rank)))
+        let get = |rank| LANES.into_iter().find_map(|lane| self.waiters.get((lane, rank)));
+        reached.filter_map(move |&(.., rank)| Some(&**get(rank)?))
     }
 
     pub(super) fn next_limit(&self, now: Instant) -> Option<Instant> {
         self.limits.first()?;
         earliest(Limit::ALL.map(|limit| {
-            let next = self.limits.range((limit, now, u64::MAX)..).next();
+            let next = self.limits.range((limit, now, Rank::LAST)..).next();
             next.filter(|(kind, ..)| *kind == limit).map(|&(_, at, _)| at)
         }))
     }
 
     /// The waiters from the head up to the first that wants another mode.
     fn run(&self) -> impl Iterator<Item = &Waiter> {
-        let mode = self.first().filter(|first| !first.is_local).map(|first| first.spec.hold.mode);
-        self.waiters.values().take_while(move |waiter| Some(waiter.spec.hold.mode) == mode)
+        let mode = self
+            .first()
+            .filter(|first| first.lane == Lane::Server)
+            .map(|first| first.spec.hold.mode);
+        self.iter().take_while(move |waiter| Some(waiter.spec.hold.mode) == mode)
     }
 }

@@ -50,11 +50,13 @@ impl<'a> Votes<'a> {
             Op::Acquire { .. } => Some(Reply::Busy(self.busy())),
             Op::Inspect => Some(Reply::Seen(Box::new(self.snapshot()))),
             Op::Array { count, .. } => Some(Reply::Count(self.count(*count))),
+            Op::ForceUnlock { .. } if self.is_defeated() => Some(Reply::Outdated),
+            _ if self.is_defeated() => Some(Reply::NotHeld),
             // Nothing is left on a majority, whether or not all of that had it.
-            Op::Release { .. } | Op::ReleaseTicket { .. } => Some(Reply::Done(!self.is_defeated())),
-            _ if self.is_defeated() => Some(Reply::Done(false)),
-            Op::ForceUnlock { .. } => Some(Reply::Done(true)),
-            _ => (self.ayes() >= self.majority()).then_some(Reply::Done(true)),
+            Op::Release { .. } | Op::ReleaseTicket { .. } | Op::ForceUnlock { .. } => {
+                Some(Reply::Done)
+            }
+            _ => (self.ayes() >= self.majority()).then_some(Reply::Done),
         };
         reply.ok_or_else(|| Failure {
             error: no_majority(self.failures().map(|failure| &failure.error), self.0.len()),
@@ -75,16 +77,14 @@ impl<'a> Votes<'a> {
     }
 
     fn ayes(&self) -> usize {
-        self.replies()
-            .filter(|reply| matches!(reply, Reply::Granted(..) | Reply::Done(true)))
-            .count()
+        self.replies().filter(|reply| matches!(reply, Reply::Granted(..) | Reply::Done)).count()
     }
 
     /// Whether so many said no that the rest are no majority. Silence is not a no.
     fn is_defeated(&self) -> bool {
         let noes = self
             .replies()
-            .filter(|reply| matches!(reply, Reply::Busy(_) | Reply::Done(false)))
+            .filter(|reply| matches!(reply, Reply::Busy(_) | Reply::NotHeld | Reply::Outdated))
             .count();
         noes > self.0.len() - self.majority() && self.replies().count() >= self.majority()
     }

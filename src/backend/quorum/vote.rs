@@ -118,7 +118,7 @@ fn confirm(mut drawn: Vec<Outcome>, write_backs: Vec<Outcome>) -> Vec<Outcome> {
     let grants = drawn.iter_mut().filter(|outcome| matches!(outcome, Ok(Reply::Granted(..))));
     for (grant, recorded) in grants.zip(write_backs) {
         let error = match recorded {
-            Ok(Reply::Done(true)) => continue,
+            Ok(Reply::Done) => continue,
             Ok(_) => Error::unavailable("the majority was lost before the fence was recorded"),
             Err(failure) => failure.error,
         };

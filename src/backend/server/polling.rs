@@ -10,9 +10,8 @@
 //! | The releasing client's user may not publish | a waiter finds a grant that was made long ago |
 
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::clock::Instant;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Op, Request, Wait};
 use crate::sync::Mutex;

@@ -39,7 +39,7 @@ impl Node {
             let confirmed = confirmed.unwrap_or_else(|_| Err(self.not_replicated()));
             for (nth, index) in indices.into_iter().enumerate() {
                 let mut fault = match confirmed.as_ref().map(|rewritten| &rewritten[nth]) {
-                    Ok(Ok(Reply::Done(true))) => continue,
+                    Ok(Ok(Reply::Done)) => continue,
                     Ok(Ok(_)) => Fault::broken(Error::unavailable(
                         "the hold was gone before replicas could confirm it",
                     )),
@@ -105,15 +105,15 @@ impl Node {
 /// adds no time, or a repeat of a job's completion.
 fn rewrite(op: &Op, reply: &Reply) -> Option<Op> {
     let grant = match (op, reply) {
-        (Op::Complete { .. }, Reply::Done(true)) => return Some(op.clone()),
+        (Op::Complete { .. }, Reply::Done) => return Some(op.clone()),
         (Op::Acquire { token, mode, .. }, &Reply::Granted(fence, _)) => {
             Grant { token: token.clone(), fence, mode: *mode }
         }
         (Op::Convert { grant, to }, &Reply::Granted(fence, _)) => {
             Grant { token: grant.token.clone(), fence, mode: *to }
         }
-        (Op::Renew { grant, .. }, Reply::Done(true) | Reply::Recalled) => grant.clone(),
-        (Op::Transfer { grant, to, .. }, Reply::Done(true)) => {
+        (Op::Renew { grant, .. }, Reply::Done | Reply::Recalled) => grant.clone(),
+        (Op::Transfer { grant, to, .. }, Reply::Done) => {
             Grant { token: to.clone(), ..grant.clone() }
         }
         _ => return None,

@@ -15,7 +15,7 @@ async fn a_free_lock_leaves_no_entry_in_the_client() {
     for client in [Client::connect(server.url()).await.unwrap(), Client::in_process()] {
         let lock = client.rwlock("prices");
         let reading = lock.write().await.unwrap().downgrade().await.unwrap();
-        assert!(!matches!(lock.try_write_for(Duration::from_millis(20)).await, Ok(Some(_))));
+        assert!(lock.try_write_for(Duration::from_millis(20)).await.unwrap().is_none());
         drop((reading, client.lock_many(["from", "to"]).await.unwrap()));
         let driver = &client.options.client.driver;
         eventually_async("the table is empty", async || driver.keys().is_empty()).await;

@@ -1,8 +1,7 @@
 //! A model of one lock on a server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::clock::Instant;
 use crate::protocol::fence::ServerFence;
 use crate::protocol::reply::{Busy, Demand, News, Notice, Reply};
 use crate::protocol::request::{Grant, Mode, Op, Request, Transfer, Wait};
@@ -49,10 +48,10 @@ impl Lock {
                     self.queue.retain(|entry| entry.token != *token);
                     self.hand_over(None, now);
                 }
-                Reply::Done(held)
+                done_if(held)
             }
             Op::Renew { grant, lease, .. } => {
-                Reply::Done(self.stands(grant) && self.prolong(&grant.token, now + *lease))
+                done_if(self.stands(grant) && self.prolong(&grant.token, now + *lease))
             }
             Op::Convert { grant, to } => match self.hold.filter(|_| self.holds(&grant.token)) {
                 Some((_, fence)) if fence == grant.fence && self.holders.len() > 1 => {
@@ -65,7 +64,7 @@ impl Lock {
                     Reply::Granted(fence, self.demand())
                 }
                 Some((mode, fence)) if mode == *to => Reply::Granted(fence, self.demand()),
-                _ => Reply::Done(false),
+                _ => Reply::NotHeld,
             },
             Op::Transfer { grant, to, lease, purpose, .. } => {
                 let grant = Grant { mode: Mode::Write, ..grant.clone() };
@@ -75,16 +74,14 @@ impl Lock {
                     self.holders[0] = (to.clone(), expiry);
                 }
                 let is_moved = self.stands(&Grant { token: to.clone(), ..grant });
-                Reply::Done(
-                    is_moved && (*purpose == Transfer::Park || self.prolong(to, now + *lease)),
-                )
+                done_if(is_moved && (*purpose == Transfer::Park || self.prolong(to, now + *lease)))
             }
             Op::ForceUnlock { .. } => {
                 self.expire(|_, _| true);
                 self.hand_over(None, now);
-                Reply::Done(true)
+                Reply::Done
             }
-            Op::Describe { token, .. } => Reply::Done(self.holds(token)),
+            Op::Describe { token, .. } => done_if(self.holds(token)),
             other => unreachable!("{other:?} is not modelled"),
         }
     }
@@ -198,4 +195,8 @@ impl Lock {
 
 fn excludes(one: Mode, other: Mode) -> bool {
     one == Mode::Write || other == Mode::Write
+}
+
+fn done_if(is_held: bool) -> Reply {
+    if is_held { Reply::Done } else { Reply::NotHeld }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -10,7 +10,7 @@ use proptest::test_runner::TestRunner;
 use super::lock::Lock;
 use crate::backend::{Access, Backend, Endpoint, EventSink, RunOn, Server, Shared, Topology};
 use crate::background::BackgroundRuntime;
-use crate::clock::Instant;
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{News, Notice, Reply, Snapshot};
 use crate::protocol::request::{Grant, Mode, Op, Request, Transfer, Wait};
@@ -146,7 +146,7 @@ impl Bench<'_> {
                     Op::ForceUnlock { version } => {
                         return assert!(matches!(
                             self.call(Op::ForceUnlock { version }),
-                            Reply::Done(false)
+                            Reply::Outdated
                         ));
                     }
                     op => return drop(self.send(op)),
@@ -160,7 +160,7 @@ impl Bench<'_> {
         let party = &mut self.parties[client];
         match (action, reply) {
             (Action::Release, _) => *party = successor,
-            (Action::Transfer, Reply::Done(true)) => party.grant.token = successor.grant.token,
+            (Action::Transfer, Reply::Done) => party.grant.token = successor.grant.token,
             (Action::Convert(to), Reply::Granted(fence, _)) => {
                 (party.grant.fence, party.grant.mode) = (fence, to)
             }
@@ -184,8 +184,8 @@ impl Bench<'_> {
         let start = Instant::now();
         let real = self.call(op.clone());
         if let (Op::Acquire { token, lease, .. }, Reply::Granted(_, _))
-        | (Op::Renew { grant: Grant { token, .. }, lease, .. }, Reply::Done(true))
-        | (Op::Transfer { to: token, lease, .. }, Reply::Done(true)) = (&op, &real)
+        | (Op::Renew { grant: Grant { token, .. }, lease, .. }, Reply::Done)
+        | (Op::Transfer { to: token, lease, .. }, Reply::Done) = (&op, &real)
         {
             self.check_lease(token, *lease, start);
         }
@@ -195,7 +195,7 @@ impl Bench<'_> {
                 self.places.pair(model.place, real.place)
             }
             (Reply::Busy(_), Reply::Busy(real)) if real.place == 0 => {}
-            (Reply::Done(model), Reply::Done(real)) if *model == real => {}
+            (Reply::Done, Reply::Done) | (Reply::NotHeld, Reply::NotHeld) => {}
             (_, real) => panic!("{op:?} gave {real:?}, and the model {expected:?}"),
         }
         expected
@@ -268,7 +268,7 @@ impl Bench<'_> {
 
     fn request(&self, op: Op) -> Request {
         Request {
-            id: self.sent.len() as u64,
+            id: RequestNumber(self.sent.len() as u64),
             key: self.key.clone(),
             op,
             sent: self.now,
@@ -302,7 +302,7 @@ impl Bench<'_> {
         // Messages come before the reply to any later request on their connection.
         let addressed = |notices: &[Notice]| {
             let request =
-                |news| if let News::HandedOver { request, .. } = news { request } else { 0 };
+                |news| if let News::HandedOver { request, .. } = news { request.0 } else { 0 };
             notices.iter().map(|it| (it.token.clone(), request(it.news))).collect::<Vec<_>>()
         };
         assert_eq!(addressed(&notices.0.lock()), addressed(&self.model.notices));

@@ -13,7 +13,9 @@ use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{Demand, Reply};
 use crate::protocol::request::{Mode, Op, Request};
 use crate::protocol::token::Tokens;
-use crate::state::{AcquireSpec, Config, Context, GuardState, HoldSpec, LeaseOptions, WaitPolicy};
+use crate::state::{
+    AcquireSpec, Config, Context, GuardState, HoldSpec, LeaseOptions, Verdict, WaitPolicy,
+};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -47,11 +49,8 @@ impl Bench {
         VIRTUAL_NOW.set(self.table.cx.now);
         for request in self.backlog.drain(..capacity.min(self.backlog.len())) {
             let is_acquire = matches!(request.op, Op::Acquire { .. });
-            let reply = if is_acquire {
-                Reply::Granted(request.id, self.demand)
-            } else {
-                Reply::Done(true)
-            };
+            let reply =
+                if is_acquire { Reply::Granted(request.id.0, self.demand) } else { Reply::Done };
             self.table.apply(&request.key, |lock, cx| lock.answered(&request, Ok(reply), cx));
         }
         self.table.tick(usize::MAX);
@@ -111,11 +110,12 @@ fn overload_refuses_new_locks_before_it_costs_a_hold() {
     let (mut held, mut refused) = (0, 0);
     for task in &tasks {
         match task.verdict().unwrap() {
-            Ok(fence) => {
-                assert!(fence.is_some() && task.is_held(), "a hold was lost: {task:?}");
+            Verdict::Busy => panic!("a free lock was busy: {task:?}"),
+            Verdict::Granted(_) => {
+                assert!(task.is_held(), "a hold was lost: {task:?}");
                 held += 1;
             }
-            Err(error) => {
+            Verdict::Failed(error) => {
                 assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}");
                 refused += 1;
             }

@@ -12,10 +12,10 @@ use super::plan::{Feature, Features, MILLI, Micros, Plan, SECOND};
 use super::process::{TokenId, lock_of, token_id};
 use super::server::is_counter;
 use super::world::{Event, World, trace};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
 use crate::protocol::reply::{Outcome, Reply};
 use crate::protocol::request::{Grant, Mode, Op, Request, Transfer};
-use crate::state::{GuardState, LEAST_FOR_SERVER, Loss, WaitPolicy};
+use crate::state::{GuardState, LEAST_FOR_SERVER, Loss, Verdict, WaitPolicy};
 
 /// One acquisition, from its start until its task drops it.
 pub struct Call {
@@ -200,19 +200,19 @@ impl World {
     }
 
     /// Checks that a waiter is not turned away without a reason.
-    pub fn check_verdict(&self, id: u64, policy: WaitPolicy, verdict: &Result<Option<i64>>) {
+    pub fn check_verdict(&self, id: u64, policy: WaitPolicy, verdict: &Verdict) {
         let call = &self.checker.calls[&id];
         let has_reason = match (verdict, policy) {
-            (Ok(Some(_)), _) | (Ok(None), WaitPolicy::Try) => true,
-            (Ok(None), WaitPolicy::For(wait) | WaitPolicy::WhileServerWorks(wait)) => {
+            (Verdict::Granted(_), _) | (Verdict::Busy, WaitPolicy::Try) => true,
+            (Verdict::Busy, WaitPolicy::For(wait) | WaitPolicy::WhileServerWorks(wait)) => {
                 self.has_lasted(call.since, wait)
             }
-            (Ok(None), WaitPolicy::Step { busy, .. }) => self.has_lasted(call.since, busy),
-            (Ok(None), _) => false,
-            (Err(error), _) if error.kind() == ErrorKind::Deadlock => {
+            (Verdict::Busy, WaitPolicy::Step { busy, .. }) => self.has_lasted(call.since, busy),
+            (Verdict::Busy, _) => false,
+            (Verdict::Failed(error), _) if error.kind() == ErrorKind::Deadlock => {
                 call.owner.is_some() && call.mode == Mode::Write
             }
-            (Err(error), _) => {
+            (Verdict::Failed(error), _) => {
                 // The step that ends a call can have too little time left. The call is judged whole.
                 let is_rushed =
                     matches!(policy, WaitPolicy::Step { limit, .. } if limit < LEAST_FOR_SERVER);
@@ -266,10 +266,10 @@ impl World {
             (Op::Transfer { grant, to, lease, purpose, .. }, _) if *purpose != Transfer::Resume => {
                 self.checker.kept.insert(token_id(to));
                 // A quorum's server that never granted the old token keeps it until it lapses.
-                if self.servers.len() > 1 && matches!(outcome, Ok(Reply::Done(false))) {
+                if self.servers.len() > 1 && matches!(outcome, Ok(Reply::NotHeld)) {
                     self.checker.kept.insert(token_id(&grant.token));
                 }
-                if let (Transfer::Park, Ok(Reply::Done(true))) = (purpose, outcome) {
+                if let (Transfer::Park, Ok(Reply::Done)) = (purpose, outcome) {
                     self.checker.locks[lock].parked_until = self.now + lease.as_micros() as Micros;
                 }
                 let left = self.servers[0].inspect(lock, self.now).holds.pop();
@@ -277,7 +277,7 @@ impl World {
                 let until = &mut self.checker.locks[lock].busy_until;
                 *until = (self.now + left.as_micros() as Micros).max(*until);
             }
-            (Op::Complete { grant, remember, .. }, Ok(Reply::Done(true)))
+            (Op::Complete { grant, remember, .. }, Ok(Reply::Done))
                 if self.checker.record_fence < grant.fence =>
             {
                 self.checker.record_fence = grant.fence;
@@ -311,7 +311,9 @@ impl World {
     fn note_grant(&mut self, id: u64) {
         let call = self.checker.calls.get_mut(&id).unwrap();
         let token = (call.client, call.state.hold_serial().expect("a guard shows its hold"));
-        let fence = call.state.verdict().unwrap().unwrap().unwrap();
+        let Some(Verdict::Granted(fence)) = call.state.verdict() else {
+            panic!("it was not granted")
+        };
         let is_first = !self.checker.used.contains_key(&token);
         // A guard that nests in a hold which is about to end may come too late to renew it.
         call.is_renewed &= *self.checker.used.entry(token).or_insert(call.is_renewed);

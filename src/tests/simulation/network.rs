@@ -46,7 +46,7 @@ impl World {
         for request in &requests {
             trace!(
                 self,
-                "client {client} sends {} {:?} to {}", request.id, request.op, request.key
+                "client {client} sends {} {:?} to {}", request.id.0, request.op, request.key
             );
             self.note_sent(request);
         }
@@ -66,7 +66,10 @@ impl World {
         let (outcomes, messages) =
             self.servers[server].serve(id, is_subscribed, requests, self.now);
         for (request, outcome) in requests.iter().zip(&outcomes) {
-            trace!(self, "server {server} answers {} of client {client}: {outcome:?}", request.id);
+            trace!(
+                self,
+                "server {server} answers {} of client {client}: {outcome:?}", request.id.0
+            );
             self.note_served(request, outcome);
         }
         messages.into_iter().for_each(|notice| self.publish(notice));

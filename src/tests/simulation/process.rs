@@ -1,11 +1,11 @@
 //! One client: the library's table of lock states, with a clock of its own.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::plan::Micros;
 use crate::backend::Capabilities;
-use crate::clock::{Clock, Instant, VIRTUAL_NOW};
+use crate::clock::{Clock, VIRTUAL_NOW};
 use crate::driver::Table;
 use crate::owner::Owner;
 use crate::protocol::keys::{Key, Namespace};

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use super::plan::{MILLI, Micros, SECOND};
 use super::process::{key, names};
 use crate::backend::scripted::{Node, Store};
-use crate::clock::Instant;
 use crate::protocol::fence::ServerFence;
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::SHARES;
 use crate::protocol::reply::{Notice, Outcome, Reply, Snapshot};
 use crate::protocol::request::{Mode, Op, Request, Wait};
@@ -130,7 +131,8 @@ impl Server {
 
     fn ask(&mut self, lock: usize, op: Op, now: Micros) -> (Vec<Outcome>, Vec<Notice>) {
         let (key, sent) = (key(lock), Instant::now());
-        let request = Request { id: 0, key, op, sent, stale_after: None, is_urgent: false };
+        let request =
+            Request { id: RequestNumber(0), key, op, sent, stale_after: None, is_urgent: false };
         self.serve("operator", false, &[request], now)
     }
 

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
@@ -15,14 +15,13 @@ use super::checker::Call;
 use super::plan::{Feature, Features, Micros};
 use super::process::{key, lock_of};
 use super::world::{ClientEvent, World, trace};
-use crate::clock::Instant;
 use crate::error::{Error, ErrorKind, Result};
 use crate::handle::steps::{Held, Steps};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::Op;
 use crate::state::{
-    AcquireSpec, Config, Context, GuardState, HoldSpec, LockState, ReplyTo, WaitPolicy,
+    AcquireSpec, Config, Context, GuardState, HoldSpec, LockState, ReplyTo, Verdict, WaitPolicy,
 };
 
 /// A task's handle on its client. Tasks have no wakers: all are polled after each of its events.
@@ -213,7 +212,7 @@ impl Held for Guard {
         let extend =
             |lock: &mut LockState, caller, cx: &mut _| lock.extend(&self.state, lease, caller, cx);
         match self.task.call(self.lock, extend).await? {
-            Reply::Done(false) => Err(Error::lost()),
+            Reply::NotHeld => Err(Error::lost()),
             _ => Ok(()),
         }
     }
@@ -222,14 +221,19 @@ impl Held for Guard {
 impl Guard {
     /// Gives `None` if the lock is busy, and `Lost` if the hold is over already.
     pub async fn granted(self) -> Result<Option<Self>> {
-        match until(|| self.state.verdict()).await? {
-            Some(_) if !self.is_held() => Err(Error::lost()),
-            fence => Ok(fence.map(|_| self)),
+        match until(|| self.state.verdict()).await {
+            Verdict::Granted(_) if self.is_held() => Ok(Some(self)),
+            Verdict::Granted(_) => Err(Error::lost()),
+            Verdict::Busy => Ok(None),
+            Verdict::Failed(error) => Err(error),
         }
     }
 
     pub fn fence(&self) -> i64 {
-        self.state.verdict().unwrap().unwrap().unwrap()
+        let Some(Verdict::Granted(fence)) = self.state.verdict() else {
+            panic!("it was not granted")
+        };
+        fence
     }
 
     pub async fn call(

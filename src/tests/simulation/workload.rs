@@ -191,7 +191,7 @@ impl Job {
         let detach = guard.call(|lock, guard, caller, cx| {
             lock.detach(guard, caller, cx).map(|made| token = Some(made))
         });
-        matches!(detach.await?, Reply::Done(true)).then_some(())?;
+        matches!(detach.await?, Reply::Done).then_some(())?;
         let grant = Grant { token: token?, fence: server_fence(fence), mode: Mode::Write };
         self.task.world.borrow_mut().tickets.push((guard.lock, grant, fence));
         drop(guard);
@@ -249,9 +249,9 @@ impl Job {
         self.hold(&guard).await?;
         self.rng.bool().then_some(())?;
         let remember = Duration::from_micros(up_to(&mut self.rng, SECOND));
-        let grace = once::grace(&handle.config());
+        let retention = once::retention(&handle.config());
         let complete =
-            guard.call(|lock, guard, to, cx| lock.complete(guard, remember, grace, to, cx));
+            guard.call(|lock, guard, to, cx| lock.complete(guard, remember, retention, to, cx));
         complete.await.map(drop)
     }
 }

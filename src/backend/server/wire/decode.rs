@@ -8,6 +8,7 @@ use super::super::fault::Fault;
 use super::envelope::{Envelope, Via, letter};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::fence::{FENCE_LIMIT, ServerFence};
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Namespace;
 use crate::protocol::reply::{
     Busy, Demand, News, Notice, Record, Reply, SeenHold, SeenWaiter, Snapshot,
@@ -66,19 +67,21 @@ impl Envelope<'_> {
                 }
                 _ => return None,
             },
-            (Op::Convert { .. }, Value::Int(0)) => Reply::Done(false),
+            (Op::Convert { .. }, Value::Int(0)) => Reply::NotHeld,
             (Op::Convert { .. }, Value::Int(-1)) => Reply::Busy(Busy::default()),
             (Op::Convert { .. }, Value::Int(fence)) => {
                 Reply::Granted(checked_fence(fence)?, Demand::Hurried)
             }
             (Op::Renew { lingers, .. }, Value::Int(state @ (1 | 2))) => {
                 let is_recalled = is_deaf(lingers) || (*lingers && state == 2);
-                if is_recalled { Reply::Recalled } else { Reply::Done(true) }
+                if is_recalled { Reply::Recalled } else { Reply::Done }
             }
             (Op::Inspect, snapshot) => Reply::Seen(Box::new(read_snapshot(snapshot)?)),
             (Op::Record { .. }, record) => Reply::Record(read_record(record)?),
             (Op::Array { .. }, Value::Int(count)) => Reply::Count(count.try_into().ok()?),
-            (_, Value::Int(done @ (0 | 1))) => Reply::Done(done == 1),
+            (Op::ForceUnlock { .. }, Value::Int(0)) => Reply::Outdated,
+            (_, Value::Int(0)) => Reply::NotHeld,
+            (_, Value::Int(1)) => Reply::Done,
             _ => return None,
         })
     }
@@ -108,7 +111,9 @@ pub(in super::super) fn notice(message: &[u8], names: &Namespace) -> Option<Noti
     let (request, fence, length) = (number()?, number()?, number()?);
     let (token, key) = parts.next()?.split_at_checked(length.try_into().ok()?)?;
     let news = match (letter.and_then(read_demand), checked_fence(fence)) {
-        (Some(demand), Some(fence)) => News::HandedOver { request, fence, demand },
+        (Some(demand), Some(fence)) => {
+            News::HandedOver { request: RequestNumber(request), fence, demand }
+        }
         _ if letter == Some(b'r') => News::Recalled,
         _ => News::AskAgain,
     };

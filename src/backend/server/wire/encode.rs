@@ -8,7 +8,7 @@ use redis::{Cmd, RedisWrite};
 use super::envelope::{Envelope, Via, letter};
 use crate::protocol::keys::{self, HELPERS};
 use crate::protocol::request::{
-    ArrayAction, Changes, Detail, Grace, Kind, Op, RecordAction, Request, Transfer, Wait,
+    ArrayAction, Changes, Detail, Kind, Op, RecordAction, Request, Retention, Transfer, Wait,
 };
 use crate::protocol::scripts::{self, Script};
 use crate::protocol::token::HolderToken;
@@ -77,7 +77,7 @@ impl Envelope<'_> {
                 let place = if let Wait::Again { place } = wait { *place } else { 0 };
                 // No message can answer a request from before the subscription, and with equal
                 // terms the script parses them once for the whole batch.
-                let number = if self.hears_messages() { request.id } else { 0 };
+                let number = if self.hears_messages() { request.id.0 } else { 0 };
                 let [mut a, mut b, mut c] = [itoa::Buffer::new(); 3];
                 let terms = [
                     letter(*mode),
@@ -110,17 +110,19 @@ impl Envelope<'_> {
                 let terms = format!("{sequence} {} {}", age.as_micros(), millis(lease));
                 call.arg(token.as_str()).arg(terms).arg(list_of(changes))
             }
-            Op::Complete { grant, remember, grace, has_details } => {
+            Op::Complete { grant, remember, retention, has_details } => {
                 let remember = remember.as_millis() as u64;
-                flagged(call, &grant.token, *has_details).arg(remember).arg(graces(grace))
+                flagged(call, &grant.token, *has_details)
+                    .arg(remember)
+                    .arg(retention_times(retention))
             }
-            Op::Record { action, known, grace } => {
+            Op::Record { action, known, retention } => {
                 let action = match action {
                     RecordAction::Read => "read",
                     RecordAction::Keep => "keep",
                     RecordAction::Remove => "remove",
                 };
-                call.arg(action).arg(known.unwrap_or(0)).arg(graces(grace))
+                call.arg(action).arg(known.unwrap_or(0)).arg(retention_times(retention))
             }
             Op::Inspect => call.arg(""),
             Op::ForceUnlock { version } => call.arg(version),
@@ -184,7 +186,7 @@ fn flagged<'c>(call: &'c mut Cmd, token: &HolderToken, has_details: bool) -> &'c
     if has_details { joined(call, &["+", token.as_str()]) } else { call.arg(token.as_str()) }
 }
 
-fn graces(Grace { short, long }: &Grace) -> String {
+fn retention_times(Retention { short, long }: &Retention) -> String {
     format!("{} {}", millis(*short), millis(*long))
 }
 

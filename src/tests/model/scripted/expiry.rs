@@ -1,17 +1,19 @@
 //! The scripts on a server whose keys can expire between any two of a script's commands.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::Connection;
 use testkit::Server;
 
 use super::send;
 use crate::backend::scripted::Codec;
-use crate::clock::Instant;
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{DETAILS, Key, Namespace, SHARES};
 use crate::protocol::reply::{Reply, Snapshot};
-use crate::protocol::request::{Changes, Detail, Grace, Grant, Mode, Op, Request, Transfer, Wait};
+use crate::protocol::request::{
+    Changes, Detail, Grant, Mode, Op, Request, Retention, Transfer, Wait,
+};
 use crate::protocol::token::{Flags, HolderToken, Permits, Tokens};
 
 const EXPIRY: &str = include_str!("expiry.lua");
@@ -53,7 +55,8 @@ impl Lock {
 
     fn run(&mut self, op: Op, expiries: Expiries) -> Reply {
         let (key, sent) = (self.key.clone(), Instant::now());
-        let request = Request { id: 1, key, op, sent, stale_after: None, is_urgent: false };
+        let request =
+            Request { id: RequestNumber(1), key, op, sent, stale_after: None, is_urgent: false };
         let last = expiries.map(|(ending, number)| [self.name(ending), number.to_string().into()]);
         let last: Vec<_> = last.iter().flatten().map(Vec::as_slice).collect();
         let mut outcomes = self.codec.call(&[request], true, |script, keys, arguments| {
@@ -91,7 +94,7 @@ impl Lock {
         }
 
         let (lease, has_details, lingers) = (LEASE, true, false);
-        let grace = Grace { short: lease, long: lease };
+        let retention = Retention { short: lease, long: lease };
         let mut requests = vec![
             (acquire(&token, mode), Some(token.clone())),
             (acquire(&peer, mode), Some(peer)),
@@ -101,7 +104,7 @@ impl Lock {
             (Op::RaiseFence { token: token.clone(), fence: fence + 1 }, None),
             (Op::Release { token, has_details }, None),
             (Op::Release { token: writer.clone(), has_details }, None),
-            (Op::Complete { grant: grant.clone(), remember: lease, grace, has_details }, None),
+            (Op::Complete { grant: grant.clone(), remember: lease, retention, has_details }, None),
             (Op::ForceUnlock { version }, None),
             (Op::Inspect, None),
         ];
@@ -132,7 +135,7 @@ impl Lock {
             (Reply::Seen(seen), _) => {
                 assert!(seen.holds.iter().all(|it| it.lease_left.is_some()), "no lease: {case}");
             }
-            (Reply::Granted(..) | Reply::Done(true), Some(holder)) => {
+            (Reply::Granted(..) | Reply::Done, Some(holder)) => {
                 let Snapshot { holds, mode, .. } = self.inspect();
                 assert!(holds.iter().any(|it| it.token == holder), "the hold is gone: {case}");
                 let value: String = self.query(&[b"GET", &self.name("")]);
@@ -190,7 +193,7 @@ fn a_key_with_no_expiry_is_not_converted() {
     let requests = lock.prepare(Mode::Write, Setting::NoWaiter);
     let (convert, _) = requests.into_iter().find(|it| matches!(it.0, Op::Convert { .. })).unwrap();
     lock.query::<()>(&[b"PERSIST", &lock.name("")]);
-    assert!(matches!(lock.run(convert, NEVER), Reply::Done(false)));
+    assert!(matches!(lock.run(convert, NEVER), Reply::NotHeld));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use redis::{Connection, Value};
@@ -10,12 +10,12 @@ use testkit::Server;
 
 use super::{code, pick, seeds, send};
 use crate::backend::scripted::{Codec, Node};
-use crate::clock::Instant;
+use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{Outcome, Reply};
 use crate::protocol::request::{
-    ArrayAction, Changes, Detail, Grace, Grant, Kind, Mode, Op, RecordAction, Request, Transfer,
-    Wait,
+    ArrayAction, Changes, Detail, Grant, Kind, Mode, Op, RecordAction, Request, Retention,
+    Transfer, Wait,
 };
 use crate::protocol::token::{Flags, HolderToken, Permits, Tokens};
 
@@ -56,7 +56,7 @@ impl Requests {
             self.grants.get(&key).and_then(|it| it.iter().rev().nth(random.usize(..4) / 3));
         let grant = recent.cloned().unwrap_or(Grant { token: token.clone(), fence: 1, mode });
         let lease = Duration::from_millis(pick(random, &[50, 2_000, 30_000]));
-        let grace = Grace { short: lease / 2, long: lease * 2 };
+        let retention = Retention { short: lease / 2, long: lease * 2 };
         let (has_details, lingers) = (random.bool(), random.bool());
         self.made += 1;
         let op = match choice {
@@ -82,10 +82,10 @@ impl Requests {
                 let changes = Changes { sequence: self.made, age: lease, lease, added, removed };
                 Op::Describe { token: grant.token, changes: Arc::new(changes) }
             }
-            18 => Op::Complete { grant, remember: lease, grace, has_details },
+            18 => Op::Complete { grant, remember: lease, retention, has_details },
             19 => {
                 let actions = [RecordAction::Read, RecordAction::Keep, RecordAction::Remove];
-                Op::Record { action: pick(random, &actions), known: Some(grant.fence), grace }
+                Op::Record { action: pick(random, &actions), known: Some(grant.fence), retention }
             }
             20 | 21 => Op::Inspect,
             22 => Op::ForceUnlock { version: self.versions.get(&key).cloned().unwrap_or_default() },
@@ -95,7 +95,7 @@ impl Requests {
             }
         };
         Request {
-            id: self.made,
+            id: RequestNumber(self.made),
             key,
             op,
             sent: Instant::now(),
@@ -210,7 +210,8 @@ fn scripts_agree_with_a_real_server() {
             for (request, outcome) in batch.iter().zip(&found) {
                 requests.learn(request, outcome);
                 match outcome {
-                    Ok(Reply::Done(false) | Reply::Busy(_) | Reply::Record(None)) => {}
+                    Ok(Reply::NotHeld | Reply::Outdated | Reply::Busy(_) | Reply::Record(None)) => {
+                    }
                     Ok(_) => _ = succeeded.insert(kind),
                     Err(_) => error_count += 1,
                 }

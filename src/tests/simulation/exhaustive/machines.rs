@@ -13,7 +13,7 @@ use crate::backend::scripted::Store;
 use crate::error::Error;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
-use crate::state::{AcquireSpec, GuardState, HoldSpec, WaitPolicy};
+use crate::state::{AcquireSpec, GuardState, HoldSpec, Verdict, WaitPolicy};
 use crate::tests::simulation::plan::Micros;
 use crate::tests::simulation::process::{Process, fire_timers, key, token_id};
 use crate::tests::simulation::server::{Server, is_counter};
@@ -110,10 +110,10 @@ impl Machines {
         let status =
             |guard: &Option<Arc<GuardState>>| match guard.as_ref().map(|it| (it, it.verdict())) {
                 Some((_, None)) => Status::Waiting,
-                Some((guard, Some(Ok(Some(fence))))) if guard.is_held() => {
+                Some((guard, Some(Verdict::Granted(fence)))) if guard.is_held() => {
                     Status::Held { fence, until: process.true_time(guard.valid_until()) }
                 }
-                Some((_, Some(refusal @ (Ok(None) | Err(_))))) => {
+                Some((_, Some(refusal @ (Verdict::Busy | Verdict::Failed(_))))) => {
                     panic!("a wait with no limit was turned away: {refusal:?}")
                 }
                 _ => Status::Over,

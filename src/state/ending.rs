@@ -1,0 +1,195 @@
+//! How a hold ends, and how what a token may have left on the server is removed.
+
+use std::time::Duration;
+
+use super::context::{Context, ReplyTo};
+use super::guard_state::Loss;
+use super::hold::Hold;
+use super::id::{HoldId, OpId};
+use super::lock::LockState;
+use super::pending_op::PendingOp;
+use crate::error::Error;
+use crate::protocol::reply::Reply;
+use crate::protocol::request::{Op, Retention, Transfer};
+use crate::protocol::token::{Flags, HolderToken};
+use crate::telemetry::Event;
+
+/// Why a hold ends, which decides what its guards and the server are told.
+pub(super) enum Ending {
+    /// No guard needs it. The server frees it now, or when `unlock_after` asked.
+    Unneeded,
+    /// The same, but its guards lose it.
+    Shutdown,
+    /// Its guards lose it for this cause, and whatever the server has left of it is released.
+    Lost(Loss, &'static str),
+    /// Its lease is over, and the server's copy is about to expire by itself. Until then, the
+    /// lease's margin gives the holder a moment to stop.
+    RanOut(Loss),
+    /// It moves to this token, for a ticket.
+    Detached(HolderToken),
+    /// The server records its job as done, and frees it.
+    Completed { remember: Duration, retention: Retention },
+}
+
+impl Ending {
+    /// The server granted the lock in a way that it could not have while this hold stood.
+    pub(super) const DISPLACED: Self = Self::Lost(Loss::Removed, "its key was removed");
+
+    /// What its guards learn, and the cause to log.
+    fn loss(&self) -> (Option<Loss>, Option<&'static str>) {
+        match *self {
+            Self::Lost(loss, cause) => (Some(loss), Some(cause)),
+            Self::RanOut(loss) => (Some(loss), Some("its lease ran out")),
+            Self::Shutdown => (Some(Loss::Shutdown), None),
+            Self::Unneeded | Self::Detached(_) | Self::Completed { .. } => (None, None),
+        }
+    }
+
+    /// The request that tells the server, if one is needed.
+    fn request(self, hold: Hold, caller: Option<ReplyTo>, cx: &mut Context) -> Option<PendingOp> {
+        let (lasts, has_details) = (hold.lasts(cx.now), hold.details.exist());
+        let Hold { grant, lease, keep, .. } = hold;
+        Some(match (self, keep.filter(|keep| keep.until > cx.now)) {
+            (Self::RanOut(_), _) => return None,
+            (Self::Unneeded | Self::Shutdown, Some(keep)) => {
+                let to = cx.token(Flags::default(), keep.request_id.as_ref().map(|id| id.as_str()));
+                let (lease, purpose) = (keep.until - cx.now, Transfer::Park);
+                let op = Op::Transfer { grant, to, lease, purpose, has_details };
+                PendingOp { matters_until: Some(keep.until), ..PendingOp::new(op, caller, cx) }
+            }
+            (Self::Unneeded | Self::Shutdown | Self::Lost(..), _) => {
+                let op = Op::Release { token: grant.token, has_details };
+                PendingOp::freeing(op, lasts, caller, cx)
+            }
+            (Self::Detached(to), _) => {
+                let (lease, purpose) = (lease.next_length(cx.now), Transfer::Detach);
+                PendingOp::new(Op::Transfer { grant, to, lease, purpose, has_details }, caller, cx)
+            }
+            (Self::Completed { remember, retention }, _) => {
+                let op = Op::Complete { grant, remember, retention, has_details };
+                PendingOp::freeing(op, lasts, caller, cx)
+            }
+        })
+    }
+}
+
+impl LockState {
+    /// Ends a hold, with its guards and its operations. `caller` gets the server's reply.
+    pub(super) fn end_hold(
+        &mut self,
+        id: HoldId,
+        ending: Ending,
+        caller: Option<ReplyTo>,
+        cx: &mut Context,
+    ) {
+        let (loss, cause) = ending.loss();
+        if let Some(cause) = cause
+            && self.holds.get(id).is_some_and(|hold| !hold.holders.is_empty())
+        {
+            cx.report(Event::Lost { key: self.key.clone(), cause });
+        }
+        let Some(hold) = self.holds.remove(id, loss, cx) else {
+            return cx.reply(caller, Err(Error::lost()));
+        };
+        for mut op in hold.ops.iter().filter_map(|&op| self.ops.remove(op)) {
+            op.tell(Err(Error::lost()), cx);
+        }
+        self.tell_server(hold, ending, caller, cx);
+    }
+
+    /// Tells the server of the end of a hold that is not, or no longer, among this lock's.
+    pub(super) fn tell_server(
+        &mut self,
+        hold: Hold,
+        ending: Ending,
+        caller: Option<ReplyTo>,
+        cx: &mut Context,
+    ) {
+        if let Some(op) = ending.request(hold, caller, cx) {
+            self.ops.start(op);
+        }
+    }
+
+    /// Lets a hold with no guard linger if it may, and otherwise ends it.
+    pub(super) fn put_away(&mut self, id: HoldId, caller: Option<ReplyTo>, cx: &mut Context) {
+        if self.queue.is_empty() && self.holds.keep_idle(id, cx) {
+            cx.reply(caller, Ok(Reply::Done));
+        } else {
+            self.end_hold(id, Ending::Unneeded, caller, cx);
+        }
+    }
+
+    /// A hold needs a release at its deadline only if a request may have made it last longer.
+    pub(super) fn ending_at_deadline(&self, hold: &Hold) -> Ending {
+        let loss = hold.lease.validity().loss;
+        let is_report =
+            |&op: &OpId| self.ops.get(op).is_some_and(|op| matches!(op.op, Op::Describe { .. }));
+        if hold.lease.may_be_longer || !hold.ops.iter().all(is_report) {
+            Ending::Lost(loss, "its lease could not be renewed in time")
+        } else {
+            Ending::RanOut(loss)
+        }
+    }
+
+    /// Releases whatever a late request took for `token`, unless the token is still in use.
+    pub(crate) fn disown(&mut self, token: &HolderToken, cx: &mut Context) {
+        let is_in_use = self.acquires.get_mut(token).is_some()
+            || self.holds.with_token(token).is_some()
+            || self.ops.find_transfer(|op| op.transfers(token)).is_some();
+        if is_in_use {
+            return;
+        }
+        for id in self.ops.find(|op| op.ends(token)) {
+            // A release must not overtake the record of a job, which releases too.
+            if self.ops.get(id).is_some_and(|op| matches!(op.op, Op::Complete { .. })) {
+                return;
+            }
+            self.ops.update(id, |earlier| earlier.possible_runs += 1);
+        }
+        self.ops.release_token(token.clone(), cx.config.outage_limit, cx);
+    }
+
+    /// Gives up on a request that may or may not have run, and cleans up after either.
+    pub(super) fn abandon(&mut self, id: OpId, error: Error, cx: &mut Context) {
+        let Some(mut op) = self.take_op(id, cx) else { return };
+        op.tell(Err(error), cx);
+        match (&op.op, op.hold) {
+            (Op::Transfer { .. }, _) => self.undo_transfer(&op.op, cx),
+            (Op::Renew { .. }, Some(hold)) => {
+                self.holds.update(hold, cx, |hold, _| hold.lease.may_be_longer = true);
+            }
+            (Op::Convert { .. }, Some(hold)) => {
+                self.end_hold(hold, Ending::Lost(Loss::Removed, "its conversion failed"), None, cx);
+            }
+            _ => {}
+        }
+    }
+
+    /// Releases whichever token of this client a failed transfer may have left the lock with. Even
+    /// a denied one may have: on a quorum's minority, or through a late copy of the acquisition.
+    pub(super) fn undo_transfer(&mut self, op: &Op, cx: &mut Context) {
+        match op {
+            Op::Transfer { purpose: Transfer::Renew, .. } => {}
+            Op::Transfer { to, purpose: Transfer::Resume, .. } => self.disown(to, cx),
+            Op::Transfer { grant, to, .. } => {
+                self.disown(&grant.token, cx);
+                self.disown(to, cx);
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a pending operation out, also from its hold.
+    pub(super) fn take_op(&mut self, id: OpId, cx: &mut Context) -> Option<Box<PendingOp>> {
+        let op = self.ops.remove(id)?;
+        if let Some(hold) = op.hold {
+            self.holds.update(hold, cx, |hold, _| {
+                hold.ops.retain(|other| *other != id);
+                if matches!(op.op, Op::Describe { .. }) {
+                    hold.details.answered();
+                }
+            });
+        }
+        Some(op)
+    }
+}
