@@ -267,10 +267,8 @@ fn imports_point_down() {
 
 #[test]
 fn no_folder_has_a_circle() {
-    let mut circles =
+    let circles =
         ["src/lib.rs", "src/bin/redlatch/main.rs"].map(|it| imports_of(it).circles()).concat();
-    // These two folders are not checked yet.
-    circles.retain(|it| !it.starts_with("`state") && !it.starts_with("`driver"));
     assert!(circles.is_empty(), "these imports go in a circle:\n{}\n", circles.join("\n"));
 }
 

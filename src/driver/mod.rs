@@ -1,7 +1,8 @@
 //! Runs the lock states: gives them the time and the backend's answers, and does what they ask.
 
 mod dispatcher;
-mod exit;
+mod lifecycle;
+mod outbox;
 mod table;
 
 use std::convert::Infallible;
@@ -9,16 +10,15 @@ use std::mem::take;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use dispatcher::{Outbox, Posted};
+use outbox::{Outbox, Posted};
 pub(crate) use table::Table;
 use tokio::sync::Notify;
 
-use crate::backend::{Backend, EventSink, RunOn};
-use crate::background::BackgroundHandle;
+use crate::backend::{Backend, EventSink};
 use crate::error::{Error, Result};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Notice, Outcome};
-use crate::protocol::request::{Op, Request};
+use crate::protocol::request::Request;
 use crate::protocol::token::HolderToken;
 use crate::state::{Context, LockState};
 use crate::sync::{Condvar, Mutex};
@@ -36,7 +36,7 @@ pub(crate) struct Driver {
     reporter: Reporter,
     /// Signalled when a timer is set that is sooner than `State::timer_at`.
     sooner_timer: Notify,
-    /// Signalled, for each [`RunOn`], when its dispatcher has requests to send or is to end.
+    /// Signalled, for each runtime, when its dispatcher has requests to send or is to end.
     has_requests: [Notify; 2],
     /// Signalled, once closed, whenever a release may have been answered.
     progress: Condvar,
@@ -77,14 +77,6 @@ impl Driver {
                 progress: Condvar::default(),
             }
         })
-    }
-
-    /// Starts the tasks that fire timers and send requests. If one of them ends, so does the client.
-    pub(crate) fn start(self: &Arc<Self>, background: &BackgroundHandle) {
-        let (timers, requests) = (exit::Vital(self.clone()), exit::Vital(self.clone()));
-        background.spawn(async move { match timers.driver().keep_time().await {} });
-        background
-            .spawn(async move { dispatcher::run(requests.driver(), RunOn::Background).await });
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
@@ -197,7 +189,9 @@ impl Driver {
         for (caller, reply) in replies {
             let _ = caller.send(reply);
         }
-        posted.wake_dispatchers(self);
+        posted.start_on.inspect(|runtime| self.start_dispatcher_on(runtime));
+        let dispatchers = self.has_requests.iter().zip(posted.wakes);
+        dispatchers.filter(|(_, wakes)| *wakes).for_each(|(dispatcher, _)| dispatcher.notify_one());
         events.into_iter().for_each(|event| self.reporter.report(event));
         result
     }
@@ -237,12 +231,8 @@ impl State {
     }
 }
 
-fn is_acquire(request: &Request) -> bool {
-    matches!(request.op, Op::Acquire { .. })
-}
-
 fn count_acquires(requests: &[Request]) -> usize {
-    requests.iter().filter(|request| is_acquire(request)).count()
+    requests.iter().filter(|request| request.is_acquire()).count()
 }
 
 impl EventSink for Driver {

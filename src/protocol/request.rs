@@ -36,6 +36,12 @@ pub(crate) struct Request {
     pub is_urgent: bool,
 }
 
+impl Request {
+    pub(crate) fn is_acquire(&self) -> bool {
+        matches!(self.op, Op::Acquire { .. })
+    }
+}
+
 /// `has_details` says that the hold has [`Detail`]s on the server, which the request must prolong
 /// or remove with it. `lingers` says that the client must be able to hear a recall.
 ///

@@ -1,10 +1,12 @@
-//! The end of a client: by a shutdown, by the drop of its last handle, or by a dead thread.
+//! The start of a client, and its end: by a shutdown, by the drop of its last handle, or by a dead thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Driver, State, count_acquires};
+use super::{Driver, State, count_acquires, dispatcher};
+use crate::backend::RunOn;
+use crate::background::BackgroundHandle;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::reply::Failure;
 use crate::state::LockState;
@@ -14,6 +16,14 @@ use crate::telemetry::Event;
 const CALLER_WAIT: Duration = Duration::from_millis(10);
 
 impl Driver {
+    /// Starts the tasks that fire timers and send requests. If one of them ends, so does the client.
+    pub(crate) fn start(self: &Arc<Self>, background: &BackgroundHandle) {
+        let (timers, requests) = (Vital(self.clone()), Vital(self.clone()));
+        background.spawn(async move { match timers.driver().keep_time().await {} });
+        background
+            .spawn(async move { dispatcher::run(requests.driver(), RunOn::Background).await });
+    }
+
     /// Refuses new work, marks every guard lost, and sends the releases from the background thread.
     pub(crate) fn close(self: &Arc<Self>) {
         self.update(|state| {
@@ -87,10 +97,10 @@ impl Driver {
 }
 
 /// Held by each task that a client cannot do without. However the task ends, this ends the client.
-pub(super) struct Vital(pub Arc<Driver>);
+struct Vital(Arc<Driver>);
 
 impl Vital {
-    pub(super) fn driver(&self) -> &Arc<Driver> {
+    fn driver(&self) -> &Arc<Driver> {
         &self.0
     }
 }
