@@ -1,23 +1,29 @@
 //! Keeps the application's wakers off a client's background thread.
 //!
-//! A waker is the application's code, and could block or panic. That of a tokio task does neither,
-//! and is called in place. Any other that the background thread would call is handed to one of a
-//! few other threads.
+//! A waker is the application's code, and could block or panic, so the background thread has
+//! another thread call it. For a waiter in a tokio task, a task on the same runtime does: that
+//! runtime's thread has to wake up anyway, so a hand-over takes no extra thread switch. If there is
+//! no such runtime, or it does not run, one of a few spare threads does.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::mem::{replace, take};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
-use std::task::{Context, RawWakerVTable, Wake, Waker};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
 
 use crate::sync::Mutex;
 
 /// So many wakers would have to block at once to hold up another.
 const THREADS: usize = 8;
 
-static TOKIO_TASK: OnceLock<&'static RawWakerVTable> = OnceLock::new();
+/// How long a waiter's runtime has to call a waker. The waiter itself may be blocking it.
+const PATIENCE: Duration = Duration::from_millis(5);
 
 thread_local! {
     /// Set on a background thread.
@@ -28,15 +34,23 @@ thread_local! {
 
 #[derive(Default)]
 struct Deferred {
-    wakers: VecDeque<Arc<Foreign>>,
+    /// Left to their waiters' runtimes, oldest first.
+    relayed: Vec<Arc<Foreign>>,
+    /// Left to the spare threads.
+    queued: VecDeque<Arc<Foreign>>,
     threads: usize,
 }
 
-struct Foreign(Waker);
+struct Foreign {
+    /// Taken by the first thread to call it.
+    waker: Mutex<Option<Waker>>,
+    runtime: Option<Handle>,
+}
 
 impl Foreign {
-    fn call(self: Arc<Self>) {
-        let _ = catch_unwind(AssertUnwindSafe(move || self.0.wake_by_ref()));
+    fn call(&self) {
+        let waker = self.waker.lock().take();
+        let _ = catch_unwind(AssertUnwindSafe(move || waker.map(Waker::wake)));
     }
 }
 
@@ -45,47 +59,71 @@ impl Wake for Foreign {
         let Ok(Some(deferred)) = DEFERRED.try_with(|deferred| deferred.borrow().clone()) else {
             return self.call();
         };
+        let Some(runtime) = &self.runtime else {
+            return queue(self, &deferred);
+        };
+        let this = self.clone();
+        runtime.spawn(async move { this.call() });
         let mut state = deferred.lock();
-        state.wakers.push_back(self);
-        if state.threads < THREADS {
-            state.threads += 1;
+        state.relayed.push(self);
+        if state.relayed.len() == 1 {
             drop(state);
-            // This panics if the system has no thread to give, and a late wake beats none.
-            let spawn = || {
-                tokio::task::spawn_blocking({
-                    let deferred = deferred.clone();
-                    move || call_all(&deferred)
-                })
-            };
-            if catch_unwind(AssertUnwindSafe(spawn)).is_err() {
-                call_all(&deferred);
-            }
+            tokio::spawn(queue_overdue(deferred));
         }
     }
 }
 
-fn call_all(deferred: &Mutex<Deferred>) {
+/// Gives the spare threads each relayed waker that its runtime has not called in time.
+async fn queue_overdue(deferred: Arc<Mutex<Deferred>>) {
+    loop {
+        let count = deferred.lock().relayed.len();
+        tokio::time::sleep(PATIENCE).await;
+        let due: Vec<_> = deferred.lock().relayed.drain(..count).collect();
+        let overdue = due.into_iter().filter(|foreign| foreign.waker.lock().is_some());
+        overdue.for_each(|foreign| queue(foreign, &deferred));
+        if deferred.lock().relayed.is_empty() {
+            return;
+        }
+    }
+}
+
+fn queue(foreign: Arc<Foreign>, deferred: &Arc<Mutex<Deferred>>) {
+    let mut state = deferred.lock();
+    state.queued.push_back(foreign);
+    if state.threads < THREADS {
+        state.threads += 1;
+        drop(state);
+        // This panics if the system has no thread to give, and a late wake beats none.
+        let shared = deferred.clone();
+        let spawn = || tokio::task::spawn_blocking(move || call_queued(&shared));
+        if catch_unwind(AssertUnwindSafe(spawn)).is_err() {
+            call_queued(deferred);
+        }
+    }
+}
+
+fn call_queued(deferred: &Mutex<Deferred>) {
     loop {
         let mut state = deferred.lock();
-        let Some(waker) = state.wakers.pop_front() else {
+        let Some(foreign) = state.queued.pop_front() else {
             state.threads = state.threads.saturating_sub(1);
             return;
         };
         drop(state);
-        waker.call();
+        foreign.call();
     }
 }
 
 /// Runs a background thread's `main` future, and defers the foreign wakers that the thread calls.
 pub(crate) async fn deferring(main: impl Future) {
-    tokio::spawn(poll_fn(|cx| {
-        TOKIO_TASK.get_or_init(|| cx.waker().vtable());
-        std::task::Poll::Ready(())
-    }));
-    DEFERRED.set(Some(Arc::default()));
+    let deferred = Arc::<Mutex<Deferred>>::default();
+    DEFERRED.set(Some(deferred.clone()));
     main.await;
     // The runtime is about to stop, and would drop the jobs that it has not started.
-    DEFERRED.take().inspect(|deferred| call_all(deferred));
+    DEFERRED.take();
+    let relayed = take(&mut deferred.lock().relayed);
+    relayed.iter().for_each(|foreign| foreign.call());
+    call_queued(&deferred);
 }
 
 /// Whether this is a client's background thread.
@@ -96,14 +134,20 @@ pub(crate) fn is_background_thread() -> bool {
 /// Awaits something that a background thread brings about. It is no `async fn`, which would keep
 /// two copies of `future`, and make every call's future that much larger to move.
 pub(crate) fn shielded<F: Future + Unpin>(mut future: F) -> impl Future<Output = F::Output> {
+    let mut has_waited = false;
     poll_fn(move |cx| {
-        let waker = cx.waker();
-        let is_harmless = TOKIO_TASK.get().is_some_and(|task| std::ptr::eq(*task, waker.vtable()))
-            || BLOCKING_WAKER.get() == Some(waker.data());
-        if is_harmless {
+        if BLOCKING_WAKER.get() == Some(cx.waker().data()) {
             return Pin::new(&mut future).poll(cx);
         }
-        let wrapped = Waker::from(Arc::new(Foreign(waker.clone())));
-        Pin::new(&mut future).poll(&mut Context::from_waker(&wrapped))
+        // A future that has been woken is usually ready, and then needs no waker.
+        if replace(&mut has_waited, true)
+            && let Poll::Ready(output) =
+                Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()))
+        {
+            return Poll::Ready(output);
+        }
+        let runtime = tokio::task::try_id().and_then(|_| Handle::try_current().ok());
+        let foreign = Foreign { waker: Mutex::new(Some(cx.waker().clone())), runtime };
+        Pin::new(&mut future).poll(&mut Context::from_waker(&Arc::new(foreign).into()))
     })
 }

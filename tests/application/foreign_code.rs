@@ -66,6 +66,19 @@ async fn a_waker_that_blocks_or_panics_stops_only_itself() {
 }
 
 #[tokio::test]
+async fn a_task_that_blocks_its_own_runtime_while_it_waits_is_woken() {
+    let rig = rig().await;
+    let brief = rig.a.mutex(NAME).with_fixed_lease(ms(500)).lock().await.unwrap();
+    let waiter = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let task = runtime.spawn(async move { pollster::block_on(brief.lost()) });
+        runtime.block_on(task).unwrap();
+    });
+    eventually_async("the loss is signalled", async || waiter.is_finished()).await;
+    waiter.join().unwrap();
+}
+
+#[tokio::test]
 async fn a_late_message_does_not_fail_a_shutdown_that_waits_for_the_log() {
     let log = Log::default();
     let _subscriber = tracing::subscriber::set_default(log.subscriber());
