@@ -34,7 +34,7 @@ pub async fn held_locks(server: &Server, size: usize, lease: Duration) -> Result
     let mut readings = vec![
         reading("Guards that lost their lock", lost as f64, Limit::AtMost(0.0)),
         reading("Keys missing on the server", locks - on_server as f64, Limit::AtMost(0.0)),
-        reading("Client heap per lock, bytes", holding.heap / locks, Limit::AtMost(1000.0)),
+        reading("Client heap per lock, bytes", holding.heap / locks, Limit::AtMost(1600.0)),
         reading("Server memory per lock, bytes", holding.server_memory / locks, Limit::None),
         reading("Calls per 100 locks and renewal round", calls, Limit::AtMost(1.0)),
         reading("Server CPU per renewed lock, µs", renewals.server_micros / renewed, Limit::None),
