@@ -60,7 +60,7 @@ use super::{Backend, Capabilities, Health, RunOn, ServerReport};
 use crate::error::{ErrorKind, Result};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Outcome;
-use crate::protocol::request::Request;
+use crate::protocol::request::{Op, Request};
 use crate::runtime::callers_runtime;
 
 pub(crate) struct Server {
@@ -125,6 +125,16 @@ impl Backend for Server {
                 if requests.len() > 1 =>
             {
                 join_all(requests.chunks(1).map(|one| self.call(one, run_on))).await.concat()
+            }
+            // A declared key that is missing stops a call while its slot moves, and details may be.
+            Err(Fault { cause: Cause::Migrating, .. })
+                if let [Request { op: Op::Renew { has_details: true, .. }, .. }] = requests =>
+            {
+                let mut bare = requests.to_vec();
+                if let Op::Renew { has_details, .. } = &mut bare[0].op {
+                    *has_details = false;
+                }
+                self.call(&bare, run_on).await
             }
             Err(fault) => vec![Err(fault.failure); requests.len()],
         }
