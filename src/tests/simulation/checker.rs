@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
 
 use super::excuses::Excuses;
+use super::order::Order;
 use super::plan::{Feature, Features, MILLI, Micros, Plan, SECOND};
 use super::process::{TokenId, lock_of, token_id};
 use super::server::is_counter;
@@ -15,15 +16,17 @@ use super::world::{Event, World, trace};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::reply::{Outcome, Reply};
 use crate::protocol::request::{Grant, Mode, Op, Request, Transfer};
-use crate::state::{GuardState, LEAST_FOR_SERVER, Loss, Verdict, WaitPolicy};
+use crate::state::{GuardState, HoldSpec, LEAST_FOR_SERVER, Loss, Verdict, WaitPolicy};
 
 /// One acquisition, from its start until its task drops it.
 pub struct Call {
     pub client: usize,
     pub lock: usize,
     pub state: Arc<GuardState>,
+    /// What it asked for.
+    pub hold: HoldSpec,
+    /// A conversion changes this.
     pub mode: Mode,
-    pub weight: u32,
     pub owner: Option<usize>,
     pub features: Features,
     pub since: Micros,
@@ -33,11 +36,23 @@ pub struct Call {
     pub is_resumed: bool,
     /// That of its hold, once it is granted.
     pub token: Option<TokenId>,
+    /// Its deadline at its last audit.
+    pub audited_until: Option<Instant>,
     pub is_lost: bool,
     pub was_excused: bool,
 }
 
 impl Call {
+    pub fn is_waiting_for(&self, client: usize, lock: usize) -> bool {
+        (self.client, self.lock) == (client, lock)
+            && !self.is_resumed
+            && self.state.verdict().is_none()
+    }
+
+    pub fn can_share_with(&self, other: &Self) -> bool {
+        self.mode == other.mode && self.mode != Mode::Write
+    }
+
     fn nests_with(&self, other: &Self) -> bool {
         self.owner.is_some() && (self.client, self.owner) == (other.client, other.owner)
     }
@@ -57,6 +72,7 @@ struct History {
 pub struct Checker {
     pub calls: BTreeMap<u64, Call>,
     pub excuses: Excuses,
+    pub order: Order,
     pub stepped_back: Micros,
     /// A call that starts later has met no fault.
     pub disturbed_until: Micros,
@@ -68,7 +84,7 @@ pub struct Checker {
     used: AHashMap<TokenId, bool>,
     refused: AHashSet<TokenId>,
     /// Holds that their clients have released or moved to another token.
-    given_up: AHashSet<TokenId>,
+    pub given_up: AHashSet<TokenId>,
     /// Holds that are meant to outlast their guards, or are left to run out.
     kept: AHashSet<TokenId>,
 }
@@ -122,6 +138,17 @@ impl World {
             locks[lock].busy_until = locks[lock].busy_until.max(self.now);
         }
         self.check_exclusion(&held);
+        if !self.plan.audits_each_deadline {
+            return;
+        }
+        for id in held {
+            let call = self.checker.calls.get_mut(&id).unwrap();
+            self.clients[call.client].show_clock(self.now);
+            let deadline = call.state.valid_until();
+            if call.audited_until.replace(deadline) != Some(deadline) {
+                self.check_backing(id);
+            }
+        }
     }
 
     fn check_exclusion(&mut self, held: &[u64]) {
@@ -137,13 +164,10 @@ impl World {
         for (id, one) in &held {
             let mut weight = 0;
             for (other_id, other) in held.iter().filter(|(_, other)| other.lock == one.lock) {
-                let can_share = (one.mode == other.mode && one.mode != Mode::Write)
-                    || one.nests_with(other)
-                    || id == other_id;
-                if !can_share {
+                if !(one.can_share_with(other) || one.nests_with(other) || id == other_id) {
                     return Some(format!("two holders: guards {id} and {other_id}"));
                 }
-                weight += other.weight;
+                weight += other.hold.permits.map_or(0, |permits| permits.weight);
             }
             if weight > self.plan.limits[1] {
                 return Some(format!("too many permits are out: {weight}"));
@@ -169,25 +193,30 @@ impl World {
         }
     }
 
-    /// Checks that a guard's hold is on the servers, and does so again just before its deadline.
+    /// Checks a guard against the servers, and does so again just before its deadline.
     pub fn audit(&mut self, id: u64) {
-        let Some(call) = self.checker.calls.get(&id) else { return };
+        if let Some(last_moment) = self.check_backing(id).filter(|&at| at > self.now) {
+            self.schedule(last_moment - self.now, Event::Audit { guard: id });
+        }
+    }
+
+    /// Checks that a guard's hold is on the servers. Returns its last moment, if it is still held.
+    fn check_backing(&mut self, id: u64) -> Option<Micros> {
+        let call = self.checker.calls.get(&id)?;
         let process = &self.clients[call.client];
         process.show_clock(self.now);
-        if !call.state.is_held() {
-            return;
-        }
+        call.state.is_held().then_some(())?;
         let last_moment = process.true_time(call.state.valid_until()) - 1;
-        let lock = call.lock;
+        let (lock, mode, token) = (call.lock, call.mode, call.token?);
         assert!(self.is_backed(id), "a guard outlasts its hold: guard {id}");
         // A later renewal could mend this before it shows, but the guard must not need one.
         if self.servers.len() == 1 && !self.was_struck(id) {
-            let lasts = self.servers[0].has_key_at(lock, last_moment);
+            let server = &mut self.servers[0];
+            let lasts = server.has_key_at(lock, last_moment)
+                && (mode == Mode::Write || server.has_hold_at(lock, token, self.now, last_moment));
             assert!(lasts, "a guard outlasts its key: guard {id}");
         }
-        if last_moment > self.now {
-            self.schedule(last_moment - self.now, Event::Audit { guard: id });
-        }
+        Some(last_moment)
     }
 
     /// Checks the error of a call that began at `since`.
@@ -246,6 +275,9 @@ impl World {
     }
 
     pub fn note_sent(&mut self, request: &Request) {
+        if let Op::Acquire { token, lingers, .. } = &request.op {
+            self.note_asked(token_id(token), *lingers);
+        }
         if let Op::Release { token, .. } | Op::Transfer { grant: Grant { token, .. }, .. } =
             &request.op
         {
@@ -255,9 +287,9 @@ impl World {
 
     /// Takes note of the outcome that a client gets, which on a quorum is that of the vote.
     pub fn note_answered(&mut self, request: &Request, outcome: &Outcome) {
-        if let (Op::Acquire { token, .. }, Ok(Reply::Busy(_))) = (&request.op, outcome) {
-            self.checker.refused.insert(token_id(token));
-        }
+        let (Op::Acquire { token, .. }, Ok(reply)) = (&request.op, outcome) else { return };
+        self.checker.refused.extend(matches!(reply, Reply::Busy(_)).then(|| token_id(token)));
+        self.note_reply(token_id(token), lock_of(&request.key), reply);
     }
 
     pub fn note_served(&mut self, request: &Request, outcome: &Outcome) {
@@ -337,6 +369,9 @@ impl World {
         self.check_promptness(call);
         if is_new && call.mode != Mode::Permit {
             self.check_fence(id, fence);
+        }
+        if is_new {
+            self.check_admission(id);
         }
         let delay = self.rng.u64(..500 * MILLI);
         self.schedule(delay, Event::Audit { guard: id });

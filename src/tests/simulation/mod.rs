@@ -7,6 +7,7 @@ mod excuses;
 mod exhaustive;
 mod faults;
 mod network;
+mod order;
 mod plan;
 mod process;
 mod report;

@@ -62,6 +62,7 @@ impl World {
         if !self.can_reach(client, server) {
             return self.fail(&batch, round, self.now < self.servers[server].down_until);
         }
+        self.note_expiries();
         let id = &self.clients[client].id;
         let (outcomes, messages) =
             self.servers[server].serve(id, is_subscribed, requests, self.now);
@@ -72,6 +73,7 @@ impl World {
             );
             self.note_served(request, outcome);
         }
+        self.check_service(requests, &outcomes, &messages);
         messages.into_iter().for_each(|notice| self.publish(notice));
         let (Some(round), lock) = (round, lock_of(&requests[0].key)) else { return };
         if self.strikes_packet(Fault::ReplyLost, client, lock) {

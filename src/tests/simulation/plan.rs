@@ -118,6 +118,8 @@ pub struct Plan {
     /// The longest time between two of the other faults.
     pub fault_interval: Micros,
     pub faults_end: Micros,
+    /// Whether a guard is compared with the servers whenever its deadline moves, which takes time.
+    pub audits_each_deadline: bool,
 }
 
 impl Plan {
@@ -159,6 +161,7 @@ impl Plan {
             message_odds: 4,
             fault_interval: pick(rng, &[100 * MILLI, 500 * MILLI, 2 * SECOND]),
             faults_end: pick(rng, &[2 * SECOND, 10 * SECOND]),
+            audits_each_deadline: true,
             features,
         }
     }
@@ -187,6 +190,7 @@ impl Plan {
             message_odds: pick(rng, &[300, 3000]),
             fault_interval: pick(rng, &[2 * SECOND, 10 * SECOND]),
             faults_end: pick(rng, &[10 * SECOND, 30 * SECOND]),
+            audits_each_deadline: false,
             ..plan
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::plan::{MILLI, Micros, SECOND};
-use super::process::{key, names};
+use super::process::{TokenId, key, names, token_id};
 use crate::backend::scripted::{Node, Store};
 use crate::protocol::fence::ServerFence;
 use crate::protocol::id::RequestNumber;
@@ -67,6 +67,14 @@ impl Server {
     pub fn has_key_at(&mut self, lock: usize, time: Micros) -> bool {
         let clock = (self.epoch + time) / MILLI;
         self.data().expiry(key(lock).bytes()).is_some_and(|expiry| clock as i64 <= expiry)
+    }
+
+    /// The same for one of the holds that the lock has `now`.
+    pub fn has_hold_at(&mut self, lock: usize, token: TokenId, now: Micros, time: Micros) -> bool {
+        let mut holds = self.snapshot(lock, now).holds.into_iter();
+        let left = holds.find(|it| token_id(&it.token) == token).and_then(|it| it.lease_left);
+        let millis = |time| (self.epoch + time) / MILLI;
+        left.is_some_and(|left| millis(time) <= millis(now) + left.as_millis() as u64)
     }
 
     pub fn is_listening(&self, client_id: &str) -> bool {

@@ -105,14 +105,15 @@ impl Task {
             client,
             lock,
             state: state.clone(),
+            hold,
             mode: hold.mode,
-            weight: hold.permits.map_or(0, |permits| permits.weight),
             owner,
             features: features.before_any_step().with(Feature::Ticket, is_resumed),
             since: world.now,
             is_renewed: hold.options.span().is_none(),
             is_resumed,
             token: None,
+            audited_until: None,
             is_lost: false,
             was_excused: false,
         };
@@ -265,6 +266,7 @@ impl Drop for Guard {
         if self.task.world.borrow().clients[self.task.client].is_alive && !self.state.is_ended() {
             self.apply(|lock, guard, cx| lock.leave(guard, None, cx));
         }
+        self.task.world.borrow_mut().check_withdrawal(self.task.client, self.lock);
     }
 }
 

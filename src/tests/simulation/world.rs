@@ -124,9 +124,10 @@ impl World {
 
     pub fn start_client(&mut self) {
         let turn = match self.plan.has(Feature::Turns) {
-            true => pick(&mut self.rng, &[None, None, Some(Duration::from_millis(100))]),
-            false => Some(Duration::ZERO),
+            true => pick(&mut self.rng, &[None, None, None, Some(2), Some(100), Some(500)]),
+            false => Some(0),
         };
+        let turn = turn.map(Duration::from_millis);
         let (index, is_quorum) = (self.clients.len(), self.plan.has(Feature::Quorum));
         self.clients.push(Process::new(index, turn, is_quorum, self.rng.u64(..)));
         self.tell(index, 0, ClientEvent::Wake);
@@ -176,7 +177,14 @@ impl World {
         lock: usize,
         event: impl FnOnce(&mut LockState, &mut Context) -> T,
     ) -> T {
-        self.update(client, |table| table.apply(&key(lock), event))
+        self.update(client, |table| {
+            let key = key(lock);
+            let result = table.apply(&key, event);
+            let state = table.locks().find(|(other, _)| **other == key);
+            let next = state.and_then(|(_, state)| state.next_deadline(&table.cx));
+            assert!(next.is_none_or(|next| next >= table.cx.now), "a timer is in the past");
+            result
+        })
     }
 
     pub fn update<T>(&mut self, client: usize, event: impl FnOnce(&mut Table) -> T) -> T {
@@ -217,6 +225,7 @@ impl World {
             ClientEvent::Answer { round, server, outcomes } => self.count(round, server, outcomes),
             ClientEvent::PatienceEnds { round, answers } => self.close(round, answers),
             ClientEvent::Message(notice) => {
+                self.note_message(&notice);
                 self.apply(client, lock_of(&notice.key), |lock, cx| lock.noticed(&notice, cx));
                 if notice.news == News::Recalled {
                     self.check_recall(token_id(&notice.token));
