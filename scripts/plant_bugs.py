@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "target" / "planted"
-CARGO_TEST = ["cargo", "test", "--workspace", "--all-features", "--test", "simulation"]
+CARGO_TEST = ["cargo", "test", "--workspace", "--all-features", "--lib"]
 
 
 class Bug(NamedTuple):
@@ -50,8 +50,8 @@ BUGS = [
     Bug(
         "old-hand-over-trusted",
         "src/state/acquire.rs",
-        "request == newest",
-        "(BUG || request == newest)",
+        "self.newest(request).filter(",
+        "(if BUG { self.sent } else { self.newest(request) }).filter(",
     ),
     Bug(
         "recall-ignored",
@@ -131,6 +131,91 @@ BUGS = [
         "'PX', digits(life)",
         "'PX', digits(BUG and 1 or life)",
     ),
+    Bug(
+        "reader-passes-waiting-writer",
+        "lua/acquire.lua",
+        "and not (hold and hold.marked) then",
+        "and (BUG or not (hold and hold.marked)) then",
+    ),
+    Bug(
+        "last-in-queue-served-first",
+        "lua/lib/queue.lua",
+        "call('ZRANGE', queue, 0, 0)[1]",
+        "call('ZRANGE', queue, BUG and -1 or 0, BUG and -1 or 0)[1]",
+    ),
+    Bug(
+        "place-lost-at-refresh",
+        "lua/lib/queue.lua",
+        "if place == 0 then",
+        "if BUG then place = 0 call('ZREM', queue, token) end if place == 0 then",
+    ),
+    Bug(
+        "readers-handed-over-singly",
+        "lua/lib/grant.lua",
+        "while not hold or hold.mode == share_mode do",
+        "while not hold or hold.mode == share_mode and not (BUG and granted[1]) do",
+    ),
+    Bug(
+        "readers-admitted-singly",
+        "src/state/wait_queue.rs",
+        "let joins = ",
+        "let joins = !BUG && ",
+    ),
+    Bug(
+        "reader-passes-earlier-task",
+        "src/state/wait_queue.rs",
+        "self.iter().take_while(move |waiter| Some(waiter.spec.hold.mode) == mode)",
+        "self.iter().take_while(move |it| BUG && mode == Some(Mode::Read)"
+        " || Some(it.spec.hold.mode) == mode)",
+    ),
+    Bug(
+        "turn-never-ends",
+        "src/state/hold.rs",
+        "let is_in_turn = ",
+        "let is_in_turn = BUG || ",
+    ),
+    Bug(
+        "latecomer-joins-long-turn",
+        "src/state/turn.rs",
+        "if rank < self.first_late_rank",
+        "if BUG || rank < self.first_late_rank",
+    ),
+    Bug(
+        "hurry-ignored",
+        "src/state/turn.rs",
+        "None if demand == Demand::Hurried",
+        "None if !BUG && demand == Demand::Hurried",
+    ),
+    Bug(
+        "cancelled-wait-stays-queued",
+        "src/state/acquires.rs",
+        "if acquire.may_be_on_server()",
+        "if !BUG && acquire.may_be_on_server()",
+    ),
+    Bug(
+        "busy-at-limit-called-outage",
+        "src/state/timeout.rs",
+        "true if was_busy",
+        "true if !BUG && was_busy",
+    ),
+    Bug(
+        "late-grant-not-undone",
+        "src/backend/quorum/vote.rs",
+        "took_effect(it)",
+        "!BUG && took_effect(it)",
+    ),
+    Bug(
+        "record-not-read-again",
+        "src/once.rs",
+        "if record.is_some_and(",
+        "if !BUG && record.is_some_and(",
+    ),
+    Bug(
+        "later-lock-held-through-wait",
+        "src/multi.rs",
+        "members[busy..].fill_with(|| None);",
+        "if !BUG { members[busy..].fill_with(|| None); }",
+    ),
 ]
 
 
@@ -153,43 +238,41 @@ def build() -> Path:
         "lua.load(source)",
         'lua.load(source.replace("PLANTED", &format!("{:?}", *crate::PLANTED)))',
     )
-    with (COPY / "tests/simulation/main.rs").open("a") as main_file:
-        main_file.write(
+    with (COPY / "src/lib.rs").open("a") as root_file:
+        root_file.write(
             "static PLANTED: std::sync::LazyLock<String> ="
             ' std::sync::LazyLock::new(|| std::env::var("PLANTED").unwrap());'
         )
-    # The simulation compiles the source itself, so the library and the tool can be empty. Under
-    # other names, they do not take the places of the real ones in target/.
-    (COPY / "src/lib.rs").write_text("")
-    shutil.rmtree(COPY / "src/bin")
-    manifest = (COPY / "Cargo.toml").read_text()
-    manifest = re.sub(r"\[\[bin\]\]\n(.+\n)*", '[lib]\nname = "planted"\n', manifest)
-    (COPY / "Cargo.toml").write_text(manifest)
+    # Under another name, the library does not take the place of the real one in target/.
+    with (COPY / "Cargo.toml").open("a") as manifest:
+        manifest.write('\n[lib]\nname = "planted"\n')
 
     command = [*CARGO_TEST, "--no-run", "--target-dir", str(ROOT / "target")]
     result = subprocess.run(command, cwd=COPY, capture_output=True, text=True, check=False)
-    program = re.search(r"Executable .* \((.*)\)", result.stderr)
+    program = re.search(r"Executable .* \((.*planted-.*)\)", result.stderr)
     if not program:
         sys.exit(result.stderr)
     return COPY / program[1]
 
 
+def run(program: Path, *arguments: str, **settings: str) -> subprocess.CompletedProcess[str]:
+    command = [program, "--include-ignored", "--nocapture", *arguments]
+    environment = {**os.environ, "RUST_BACKTRACE": "0", **settings}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
 def first_failure(program: Path, bug_name: str) -> str | None:
-    """Runs CI's seeds, and says which failed and why."""
-    result = subprocess.run(
-        [program, "fixed_seeds"],
-        env={**os.environ, "PLANTED": bug_name},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    """Runs CI's seeds until one fails, and says which and why."""
+    result = run(program, "fixed_seeds", PLANTED=bug_name)
     if result.returncode == 0:
         return None
-    seed = re.search(r"seed \d+", result.stdout)
+    seed = re.search(r"seed (\d+) failed", result.stderr)
     cause = re.search(r"panicked at .*\n([^:\n]*)", result.stderr)
     if not (seed and cause):
-        sys.exit(f"plant_bugs: no invariant was broken, but the run failed:\n{result.stdout}")
-    return f"{seed[0]}, {cause[1]}"
+        sys.exit(f"plant_bugs: no invariant was broken, but the run failed:\n{result.stderr}")
+    if run(program, "traced_run", PLANTED="none", SIMULATION_SEED=seed[1]).returncode != 0:
+        sys.exit(f"plant_bugs: seed {seed[1]} fails with no bug planted")
+    return f"seed {seed[1]}, {cause[1]}"
 
 
 def main() -> int:
@@ -198,8 +281,6 @@ def main() -> int:
     if not set(names) <= set(known):
         sys.exit(f"usage: plant_bugs.py [BUG…], where the bugs are {', '.join(known)}")
     program = build()
-    if failure := first_failure(program, "none"):
-        sys.exit(f"plant_bugs: the simulation fails with no bug planted: {failure}")
     missed = 0
     for name in names:
         start = time.monotonic()

@@ -26,7 +26,7 @@ use plan::FIRST_MIXED_SEED;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// How many seeds run in CI.
-const FIXED_SEEDS: u64 = FIRST_MIXED_SEED + 10;
+const FIXED_SEEDS: u64 = FIRST_MIXED_SEED + 4;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 

@@ -70,8 +70,8 @@ impl Features {
     }
 }
 
-/// The seeds below this all have short plans, which find most bugs soonest.
-pub const FIRST_MIXED_SEED: u64 = 300;
+/// The seeds below this have no busy plans, since the others find most bugs sooner.
+pub const FIRST_MIXED_SEED: u64 = 250;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -79,11 +79,17 @@ pub enum Kind {
     Short,
     /// Thousands of brief holds, with hundreds of them between two faults.
     Busy,
+    /// No faults, and many tasks that want the same, so that turns and timed waits run to their ends.
+    Crowded,
 }
 
 impl Kind {
     pub fn of(seed: u64) -> Self {
-        if seed >= FIRST_MIXED_SEED && seed % 2 == 1 { Self::Busy } else { Self::Short }
+        match seed {
+            FIRST_MIXED_SEED.. if seed % 2 == 1 => Self::Busy,
+            _ if seed % 20 == 4 => Self::Crowded,
+            _ => Self::Short,
+        }
     }
 }
 
@@ -127,6 +133,7 @@ impl Plan {
         match kind {
             Kind::Short => Self::short(rng),
             Kind::Busy => Self::busy(rng),
+            Kind::Crowded => Self::crowded(rng),
         }
     }
 
@@ -192,6 +199,24 @@ impl Plan {
             faults_end: pick(rng, &[10 * SECOND, 30 * SECOND]),
             audits_each_deadline: false,
             ..plan
+        }
+    }
+
+    fn crowded(rng: &mut Rng) -> Self {
+        use Feature::{Readers, TimedWait, Turns};
+        let features = pick(rng, &[&[Turns][..], &[TimedWait], &[Turns, TimedWait, Readers]]);
+        Self {
+            features: features.to_vec(),
+            faults: Vec::new(),
+            servers: 1,
+            clients: 2,
+            tasks_per_client: 10,
+            jobs_per_task: 8,
+            locks: 1,
+            leases: [Duration::from_secs(5); 2],
+            long_odds: 1000,
+            latency: 20 * MILLI,
+            ..Self::short(rng)
         }
     }
 
