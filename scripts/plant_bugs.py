@@ -205,6 +205,13 @@ BUGS = [
         "!BUG && took_effect(it)",
     ),
     Bug(
+        "late-resume-not-undone",
+        "src/backend/quorum/vote.rs",
+        "purpose: Transfer::Resume, .. } =>",
+        "purpose: Transfer::Resume, .. } if !BUG || request.op.kind()"
+        " == crate::protocol::request::Kind::Acquire =>",
+    ),
+    Bug(
         "record-not-read-again",
         "src/once.rs",
         "if record.is_some_and(",

@@ -85,6 +85,8 @@ pub struct Checker {
     refused: AHashSet<TokenId>,
     /// Holds that their clients have released or moved to another token.
     pub given_up: AHashSet<TokenId>,
+    /// When a release was last sent for each token.
+    released: AHashMap<TokenId, Micros>,
     /// Holds that are meant to outlast their guards, or are left to run out.
     kept: AHashSet<TokenId>,
 }
@@ -274,7 +276,23 @@ impl World {
         assert!(!must_go || given_up.contains(&token), "a recalled hold is kept: {token:?}");
     }
 
+    /// Checks that a token is released again if a quorum's server may have granted it since.
+    pub fn check_late_answer(&self, requests: &[Request], outcomes: &[Outcome]) {
+        for (request, outcome) in requests.iter().zip(outcomes) {
+            if let (Op::Acquire { token, .. }, Ok(Reply::Granted(..)))
+            | (Op::Transfer { to: token, purpose: Transfer::Resume, .. }, Ok(Reply::Done)) =
+                (&request.op, outcome)
+                && let Some(&at) = self.checker.released.get(&token_id(token))
+            {
+                assert!(at == self.now, "a late grant is not undone: {:?}", token_id(token));
+            }
+        }
+    }
+
     pub fn note_sent(&mut self, request: &Request) {
+        if let Op::Release { token, .. } = &request.op {
+            self.checker.released.insert(token_id(token), self.now);
+        }
         if let Op::Acquire { token, lingers, .. } = &request.op {
             self.note_asked(token_id(token), *lingers);
         }

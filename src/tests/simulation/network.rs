@@ -94,6 +94,7 @@ impl World {
                 for (key, token) in vote.late_grants(&outcomes) {
                     self.apply(client, lock_of(key), |lock, cx| lock.disown(token, cx));
                 }
+                self.check_late_answer(&vote.requests_for(server), &outcomes);
             }
             (Some(vote), None) if !is_complete => match vote.patience(&round.ballots) {
                 Patience::None => self.close(id, answers),
