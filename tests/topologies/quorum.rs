@@ -31,19 +31,29 @@ async fn a_hold_survives_two_dead_servers_and_is_lost_with_the_third() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dead_or_frozen_minority_adds_no_latency() {
-    const TIMEOUT: Duration = Duration::from_secs(10);
-    let quorum = Quorum::start();
-    quorum[0].kill();
-    quorum[1].freeze();
+    let (healthy, damaged) = (Quorum::start(), Quorum::start());
+    damaged[0].kill();
+    damaged[1].freeze();
 
-    let start = Instant::now();
-    let connect = || Client::builder().response_timeout(TIMEOUT).connect_quorum(quorum.urls());
-    let (a, b) = (connect().await.unwrap(), connect().await.unwrap());
-    assert_primitives_work(&a, &b).await;
-    for _ in 0..50 {
-        a.mutex(NAME).lock().await.unwrap().unlock().await.unwrap();
+    // A call that waited for the frozen server's timeout would outlast the test.
+    let connect = async |quorum: &Quorum| {
+        let client = Client::builder().response_timeout(LONG_LEASE).connect_quorum(quorum.urls());
+        soon("the client connects", client).await.unwrap()
+    };
+    let (a, b) = (connect(&damaged).await, connect(&damaged).await);
+    soon("every primitive works", assert_primitives_work(&a, &b)).await;
+
+    // A shorter wait shows beside a healthy quorum. Taking turns, both meet the same load.
+    let mut runs = [a, connect(&healthy).await].map(|client| (client.mutex(NAME), Vec::new()));
+    for _ in 0..51 {
+        for (mutex, times) in &mut runs {
+            let start = Instant::now();
+            soon("a cycle ends", async { mutex.lock().await?.unlock().await }).await.unwrap();
+            times.push(start.elapsed());
+        }
     }
-    assert!(start.elapsed() < TIMEOUT / 2, "took {:?}", start.elapsed());
+    let [damaged, healthy] = runs.map(|(_, mut times)| *times.select_nth_unstable(25).1);
+    assert!(damaged < healthy * 2 + Duration::from_millis(20), "{damaged:?} against {healthy:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
