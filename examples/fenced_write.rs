@@ -14,7 +14,7 @@ use testkit::{Process, Server, child_role};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const STAMP_AND_READ: &str =
-    "UPDATE accounts SET fence = ?1 WHERE id = 1 AND fence <= ?1 RETURNING balance";
+    "UPDATE accounts SET fence = ?1 WHERE id = 1 AND fence < ?1 RETURNING balance";
 const WRITE: &str = "UPDATE accounts SET balance = ?2 WHERE id = 1 AND fence = ?1";
 
 /// Returns whether the database accepted the deposit.

@@ -18,7 +18,7 @@ const WAIT_LIMIT: Duration = Duration::from_secs(2);
 /// The fence is stamped on the row before the read. No earlier holder can write after that, so the
 /// count stays true until this holder writes or a later one stamps.
 const STAMP_AND_READ: &str =
-    "UPDATE stock SET fence = ?2 WHERE item = ?1 AND fence <= ?2 RETURNING count";
+    "UPDATE stock SET fence = ?2 WHERE item = ?1 AND fence < ?2 RETURNING count";
 const WRITE: &str = "UPDATE stock SET count = ?3 WHERE item = ?1 AND fence = ?2 RETURNING count";
 const FIND: &str = "SELECT 1 FROM stock WHERE item = ?1";
 
