@@ -101,6 +101,9 @@ macro_rules! guard_methods {
             }
 
             /// Until when the lock is known to be held. Each renewal moves it on.
+            ///
+            /// An `Instant` may stand still while the host is suspended. This call allows for that
+            /// and a value that was kept does not, so ask again each time.
             pub fn valid_until(&self) -> std::time::Instant {
                 self.0.valid_until()
             }

@@ -148,7 +148,7 @@ impl Driver {
                 continue;
             };
             if next > clock.now() {
-                let _ = tokio::time::timeout_at(next.into(), sooner).await;
+                let _ = tokio::time::timeout_at(clock.wake_for(next), sooner).await;
             } else {
                 tokio::task::yield_now().await;
             }

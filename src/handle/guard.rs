@@ -103,7 +103,8 @@ impl RawGuard {
     }
 
     pub(crate) fn valid_until(&self) -> Instant {
-        self.state().map_or_else(Instant::now, GuardState::valid_until)
+        let clock = self.acquisition.client.config.backend.clock;
+        self.state().map_or_else(Instant::now, |state| clock.to_std(state.valid_until()))
     }
 
     pub(crate) fn loss(&self) -> Option<Loss> {

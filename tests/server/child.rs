@@ -27,7 +27,7 @@ pub fn holder(server: &Server, action: &str, lease: Duration) -> Process {
 async fn act(action: &str, url: &str, lease: Duration) {
     #[cfg(target_os = "linux")]
     if action == "write-an-hour-ahead" {
-        crate::wall_clock::set_an_hour_ahead();
+        crate::fake_clocks::set_an_hour_ahead();
     }
     let client = Client::builder().lease(lease).connect(url).await.unwrap();
     let lock = client.rwlock(NAME);

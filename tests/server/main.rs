@@ -11,6 +11,8 @@ mod child;
 mod connections;
 mod dead_processes;
 mod endings;
+#[cfg(target_os = "linux")]
+mod fake_clocks;
 mod fences;
 mod footprint;
 mod fork;
@@ -27,5 +29,7 @@ mod primitives;
 mod replies;
 mod rig;
 mod server_state;
+#[cfg(target_os = "linux")]
+mod suspension;
 #[cfg(target_os = "linux")]
 mod wall_clock;

@@ -12,6 +12,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use crate::clock::Clock;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Op, Request, Wait};
 use crate::sync::Mutex;
@@ -46,7 +47,7 @@ impl Polling {
         let was_in_queue = matches!(wait, Wait::Again { place } if place > 0);
         match reply {
             Reply::Busy(busy) => {
-                let (mut state, now) = (self.state.lock(), Instant::now());
+                let (mut state, now) = (self.state.lock(), Clock::System.now());
                 // A new place in the queue is the server's time, as a fence is.
                 if !was_in_queue && busy.place > 0 {
                     state.server_clock = Some((now, busy.place));

@@ -9,6 +9,9 @@ use tokio::time::sleep_until;
 
 use super::{Kind, Wanted};
 
+/// Timers stand still while the host is suspended, so the deadline is looked at this often.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
 pub enum Guard {
     Shared(RwLockReadGuard),
     Exclusive(MutexGuard),
@@ -163,14 +166,23 @@ impl Hold {
     pub async fn ending(&self) -> (Cause, Instant) {
         loop {
             let stop_by = self.stop_by();
+            let look_at = (stop_by - self.grace()).min(Instant::now() + LONGEST_SLEEP);
             tokio::select! {
                 biased;
                 () = async { any!(&self.guard, guard => guard.lost().await) } => {
-                    let loss = any!(&self.guard, guard => guard.loss());
-                    let is_capped = loss == Some(Loss::MaxHold);
-                    return (if is_capped { Cause::MaxHold } else { Cause::Gone }, stop_by);
+                    return match any!(&self.guard, guard => guard.loss()) {
+                        Some(Loss::MaxHold) => (Cause::MaxHold, stop_by),
+                        // A suspension of the host may have brought the deadline forward.
+                        Some(Loss::Expired) => (Cause::Gone, self.stop_by()),
+                        _ => (Cause::Gone, stop_by),
+                    };
                 }
-                () = sleep_until((stop_by - self.grace()).into()) => if self.stop_by() <= stop_by {
+                () = sleep_until(look_at.into()) => {
+                    let stop_by = self.stop_by();
+                    let is_lost = any!(&self.guard, guard => guard.loss()).is_some();
+                    if is_lost || stop_by > Instant::now() + self.grace() {
+                        continue;
+                    }
                     // The last lease falls a little short of the maximum, to allow for clock drift.
                     let is_last = self.ends_at.is_some_and(|end| stop_by + self.lease / 4 >= end);
                     return (if is_last { Cause::MaxHold } else { Cause::NotRenewed }, stop_by);

@@ -1,0 +1,61 @@
+//! Adds the time for which the host has been suspended, which [`Instant::now`] leaves out on Unix.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+/// A smaller difference between the two clocks is noise. A deadline's margin covers it.
+const NOISE: Duration = Duration::from_millis(1);
+
+/// The nanoseconds of suspension that have been noticed.
+static SUSPENDED: AtomicU64 = AtomicU64::new(0);
+
+/// A reading of both clocks. A pause between the two would hide as much of a suspension, so this is
+/// the quickest of a few.
+static START: LazyLock<(Instant, Duration)> = LazyLock::new(|| {
+    let read = || {
+        let start = (Instant::now(), since_boot());
+        (start.0.elapsed(), start)
+    };
+    read().min(read()).min(read()).1
+});
+
+/// [`Instant::now`], plus every suspension since the first call.
+pub(super) fn now() -> Instant {
+    let (start, start_since_boot) = *START;
+    // In this order, a pause between the two readings cannot pass for a suspension.
+    let (passed, now) = (since_boot().saturating_sub(start_since_boot), Instant::now());
+    let measured = passed.saturating_sub(now - start);
+    if measured > suspended() + NOISE {
+        SUSPENDED.fetch_max(measured.as_nanos() as u64, SeqCst);
+    }
+    now + suspended()
+}
+
+/// Takes off what [`now`] last added.
+pub(super) fn to_std(instant: Instant) -> Instant {
+    instant.checked_sub(suspended()).unwrap_or(START.0)
+}
+
+fn suspended() -> Duration {
+    Duration::from_nanos(SUSPENDED.load(SeqCst))
+}
+
+#[cfg(unix)]
+fn since_boot() -> Duration {
+    use nix::time::ClockId;
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let clock = ClockId::CLOCK_BOOTTIME;
+    // It ticks with the clock of `Instant`, and runs on during sleep. The plain one is adjusted.
+    #[cfg(target_vendor = "apple")]
+    let clock = ClockId::from_raw(nix::libc::CLOCK_MONOTONIC_RAW);
+    #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
+    let clock = ClockId::CLOCK_MONOTONIC;
+    clock.now().map_or(Duration::ZERO, Duration::from)
+}
+
+/// On Windows, `Instant` counts suspension itself.
+#[cfg(not(unix))]
+fn since_boot() -> Duration {
+    Duration::ZERO
+}
