@@ -69,6 +69,38 @@ async fn a_replica_that_takes_writes_has_no_vote_in_a_quorum() {
     assert_fails(mutex.try_lock_for(Duration::from_millis(500)).await, ErrorKind::Unavailable);
 }
 
+/// Has the server's proxy put another field in place of the role in the answer to HELLO.
+fn replace_role(server: &Server, field: &str, value: &str) {
+    let new = format!("${}\r\n{field}\r\n${}\r\n{value}\r\n", field.len(), value.len());
+    server.proxy().rewrite_replies("$4\r\nrole\r\n$6\r\nmaster\r\n", &new);
+}
+
+#[tokio::test]
+async fn a_role_that_is_not_known_to_be_a_primarys_is_refused_by_name() {
+    for (field, words) in [("role", "the role \"active-replica\""), ("other", "no role")] {
+        let server = Server::builder().proxied().start();
+        replace_role(&server, field, "active-replica");
+        let error = assert_fails(Client::connect(server.url()).await, ErrorKind::Unsupported);
+        assert_says(&error, words);
+
+        let client = Client::builder().lazy().connect(server.url()).await.unwrap();
+        assert_says(&assert_fails(client.mutex(NAME).lock().await, ErrorKind::Unsupported), words);
+        assert!(!has_lock(&server));
+    }
+}
+
+#[tokio::test]
+async fn a_primary_that_takes_an_unknown_role_stops_grants_and_renewals() {
+    let server = Server::builder().proxied().start();
+    let client = Client::connect(server.url()).await.unwrap();
+    let guard = client.mutex(NAME).with_lease(SHORT_LEASE).lock().await.unwrap();
+    replace_role(&server, "role", "active-replica");
+    soon("the holder is told", guard.lost()).await;
+    assert_says(&client.mutex("other").try_lock().await.unwrap_err(), "active-replica");
+}
+
+}
+
 #[tokio::test]
 async fn a_demotion_under_open_connections_stops_grants_and_renewals() {
     let (old, new) = (writable().start(), Server::start());

@@ -15,6 +15,7 @@ use super::joint::JointTask;
 use super::shared::Shared;
 use super::wire::field;
 use crate::error::{Error, ErrorKind};
+use crate::protocol::reply::Failure;
 use crate::protocol::scripts;
 use crate::sync::Mutex;
 
@@ -49,17 +50,30 @@ impl Greeting {
             return Err(Cause::NoResp3.into());
         }
         let (role, mode) = (field(reply, "role"), field(reply, "mode"));
-        Ok(Self {
-            is_replica: matches!(role.as_deref(), Some("replica" | "slave")),
-            is_cluster: mode.as_deref() == Some("cluster"),
-            is_sentinel: mode.as_deref() == Some("sentinel"),
-        })
+        let is_sentinel = mode.as_deref() == Some("sentinel");
+        let is_replica = match role.as_deref() {
+            Some("master" | "primary") => false,
+            Some("replica" | "slave") => true,
+            _ if is_sentinel => false,
+            other => return Err(unknown_role(other)),
+        };
+        Ok(Self { is_replica, is_cluster: mode.as_deref() == Some("cluster"), is_sentinel })
     }
 
     /// A cluster's replica is let through, since it redirects every request to its primary.
     pub(super) fn require_primary(self) -> Result<(), Fault> {
         if self.is_replica && !self.is_cluster { Err(Cause::NotPrimary.into()) } else { Ok(()) }
     }
+}
+
+/// Such a server may take writes that another takes too, as KeyDB's `active-replica` does.
+fn unknown_role(role: Option<&str>) -> Fault {
+    let role = role.map_or("no role".into(), |role| format!("the role {role:?}"));
+    let error = Error::unsupported(format_args!(
+        "this server reports {role}, so it is not known to be the only one that takes writes: \
+         keep locks on a primary whose replicas take none"
+    ));
+    Fault { failure: Failure::before_running(error), cause: Cause::NotPrimary }
 }
 
 impl Handshake {
