@@ -99,6 +99,13 @@ async fn a_primary_that_takes_an_unknown_role_stops_grants_and_renewals() {
     assert_says(&client.mutex("other").try_lock().await.unwrap_err(), "active-replica");
 }
 
+#[tokio::test]
+async fn dragonflys_words_for_full_memory_are_understood_in_the_trial() {
+    let server = Server::builder().proxied().start();
+    server.proxy().rewrite_replies(&format!("*2\r\n{PASSED}"), "$17\r\nERR Out of memory\r\n");
+    let client = Client::connect(server.url()).await.unwrap();
+    let error = assert_fails(client.mutex(NAME).lock().await, ErrorKind::Refused);
+    assert_says(&error, "memory is full");
 }
 
 #[tokio::test]

@@ -120,6 +120,8 @@ const OPENINGS: &[(&str, Cause)] = &[
     ("This Redis command is not allowed from script", Cause::ForbiddenInScript),
     ("This Valkey command is not allowed from script", Cause::ForbiddenInScript),
     ("WAIT cannot be used with", Cause::NotPrimary),
+    // Dragonfly has no code for it.
+    ("Out of memory", Cause::OutOfMemory),
     ("max number of clients", Cause::TooManyClients),
     ("This instance has cluster support disabled", Cause::NoCluster),
     ("Cluster mode is not enabled", Cause::NoCluster),
@@ -241,6 +243,7 @@ mod tests {
             (format!("{redis_6}-ERR script tried accessing undeclared key"), Cause::UndeclaredKey),
             (format!("{kvrocks}Invalid argument: WRONGTYPE Operation"), Cause::ForeignData),
             (format!("{kvrocks}Script attempted to access key 'a' which"), Cause::UndeclaredKey),
+            (format!("{redis_6}-ERR Out of memory"), Cause::OutOfMemory),
             ("=[C]: -1: -OOM command not allowed\r\n".into(), Cause::OutOfMemory),
             ("ERR READONLY You can't script: 9795, on @user_script:1.".into(), Cause::NotPrimary),
             (
