@@ -16,6 +16,7 @@ pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
     source: Option<Source>,
+    is_worth_repeating: bool,
 }
 
 /// The wrapper keeps [`Error`] usable across `catch_unwind`, as a bare trait object would not.
@@ -35,7 +36,8 @@ pub enum ErrorKind {
     Invalid,
     /// The server holds something else: another segment count, or a key that is no lock.
     Conflict,
-    /// Too few replicas confirmed the grant or renewal in time.
+    /// Too few replicas confirmed the grant or renewal in time, or the server has too few to take
+    /// writes.
     NotReplicated,
     /// An owner asked to write while it reads, and would have waited for itself.
     Deadlock,
@@ -64,7 +66,12 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string().into();
-        Self { kind, message, source: None }
+        Self { kind, message, source: None, is_worth_repeating: kind == ErrorKind::Unavailable }
+    }
+
+    /// Has the client wait this failure out as it does an outage.
+    pub(crate) fn worth_repeating(self) -> Self {
+        Self { is_worth_repeating: true, ..self }
     }
 
     /// Keeps the report that this error was made from, which must not quote a password.
@@ -101,9 +108,14 @@ impl Error {
         Self::new(ErrorKind::Closed, "the client is shut down")
     }
 
-    /// Whether the server could not be reached, so that the same request is worth sending again.
+    /// Whether the server could not be reached.
     pub(crate) fn is_unavailable(&self) -> bool {
         self.kind == ErrorKind::Unavailable
+    }
+
+    /// Whether the client sends the request again, for as long as its caller waits.
+    pub(crate) fn is_worth_repeating(&self) -> bool {
+        self.is_worth_repeating
     }
 
     /// Says where the failure happened.

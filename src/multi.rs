@@ -255,7 +255,8 @@ impl<'a, S: Steps> Taking<'a, S> {
     /// Whether busy members left the server too little of the time, which is no fault of its.
     fn merely_ran_out(&self, error: &Error) -> bool {
         let now = self.steps.now();
-        matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded)
+        use ErrorKind::{NotReplicated, Overloaded, Unavailable};
+        matches!(error.kind(), Unavailable | Overloaded | NotReplicated)
             && self.was_busy.is_some_and(|at| now - at < LEAST_FOR_SERVER)
     }
 

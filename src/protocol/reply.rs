@@ -143,4 +143,6 @@ pub(crate) enum News {
     AskAgain,
     /// Somebody wants the lock, so its holder must stop lingering.
     Recalled,
+    /// The server has granted the lock, but replicas have yet to confirm that.
+    Unconfirmed,
 }

@@ -37,6 +37,8 @@ pub(super) struct PendingAcquire {
     pub retry: Retry,
     /// Raised when another client may want the lock, so that the grant does not linger.
     pub least_demand: Demand,
+    /// When the server last made a grant that replicas had yet to confirm.
+    pub unconfirmed_at: Option<Instant>,
     stage: Stage,
     flags: Flags,
     trace: Trace,
@@ -94,6 +96,7 @@ impl PendingAcquire {
             spec,
             retry: Retry::at(cx.now),
             least_demand: Demand::None,
+            unconfirmed_at: None,
             stage: Stage::Ready,
             flags,
             trace: Trace::None,
@@ -137,6 +140,7 @@ impl PendingAcquire {
             self.retry.send_by(now);
         }
         (self.stage, self.poll_pause) = (old.stage, old.poll_pause);
+        self.unconfirmed_at = old.unconfirmed_at;
         if let Stage::Queued(busy) | Stage::Asking { queued: Some(busy), .. } = &mut self.stage {
             busy.split = false;
         }

@@ -72,6 +72,10 @@ impl LockState {
             // A repeated request can leave an entry in the queue after its token is done with.
             (News::HandedOver { .. }, None) if cx.is_own(token) => self.disown(token, cx),
             (News::AskAgain, Some(acquire)) => acquire.ask_again(cx.now),
+            (News::Unconfirmed, Some(acquire)) => {
+                acquire.unconfirmed_at = Some(cx.now);
+                cx.load.awaits_replicas(cx.now);
+            }
             (_, None) => {}
         }
     }
@@ -119,7 +123,7 @@ impl LockState {
                 self.accept(token, fence, lease, demand, cx);
             }
             Ok(Reply::Busy(busy)) => self.found_busy(token, request, busy, cx),
-            Err(Failure { error, .. }) if error.is_unavailable() => {
+            Err(Failure { error, .. }) if error.is_worth_repeating() => {
                 acquire.failed(request, error, cx)
             }
             Err(Failure { error, .. }) => self.fail_waiters(&error, cx),
@@ -190,7 +194,7 @@ impl LockState {
         self.ops.update(id, |op| {
             op.possible_runs -= u32::from(!may_have_run).min(op.possible_runs);
             // A refusal can be mended, so the requests that matter without a caller go on.
-            if !error.is_unavailable() {
+            if !error.is_worth_repeating() {
                 op.tell(Err(error.clone()), cx);
             }
             op.retry.failed(error, LONGEST_PAUSE.min(op.pace / 2), cx);

@@ -48,6 +48,8 @@ pub(crate) struct Load {
     windows: [Window; 3],
     /// A request that is not answered in this time is stuck on a runtime that stands still.
     response_timeout: Duration,
+    /// When the server last made a grant that replicas had yet to confirm.
+    unconfirmed_at: Option<Instant>,
     renewals_wait: bool,
     debt: Duration,
     debt_counted_at: Instant,
@@ -67,6 +69,7 @@ impl Load {
         Self {
             windows: [Window { young: (now, 0), old: (now, 0), progress: None }; 3],
             response_timeout,
+            unconfirmed_at: None,
             renewals_wait: false,
             debt: Duration::ZERO,
             debt_counted_at: now,
@@ -110,6 +113,11 @@ impl Load {
         }
     }
 
+    /// Takes note that the server has answered a request, which now waits for replicas.
+    pub(super) fn awaits_replicas(&mut self, now: Instant) {
+        self.unconfirmed_at = Some(now);
+    }
+
     /// Whether a request that left at `sent` is unanswered because many ahead of it are being
     /// served. A repeat would only lengthen that queue.
     pub(super) fn is_behind_backlog(&self, class: Class, sent: Instant, now: Instant) -> bool {
@@ -123,6 +131,7 @@ impl Load {
         let mut answers = self.windows.iter().filter_map(|window| window.progress);
         self.windows.iter().any(|window| window.young.1 + window.old.1 > 0)
             && answers.all(|(at, _)| at + limit <= now)
+            && self.unconfirmed_at.is_none_or(|at| at + self.response_timeout <= now)
     }
 
     fn debt(&self, now: Instant) -> Duration {

@@ -5,6 +5,7 @@
 //! | the last attempt failed | that error |
 //! | the lock was taken during the wait, and the server is answering | busy |
 //! | the server is answering, but the client has not got to this waiter | `Overloaded` |
+//! | the server has granted, but its replicas have not confirmed | `NotReplicated` |
 //! | the server has not answered | `Unavailable` |
 
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use super::id::{Rank, Serial};
 use super::load::Class;
 use super::wait_queue::{Limit, WaitQueue, Waiter};
 use crate::clock::is_due;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::protocol::request::{Mode, Request};
 
 /// The waiters to turn away.
@@ -118,6 +119,11 @@ impl Timeouts<'_> {
 
     fn error(&self, waiter: &Waiter) -> Error {
         let Some(acquire) = self.acquires.first() else { return Error::overloaded() };
+        let is_recent = |at| self.cx.now < at + self.cx.config.response_timeout;
+        if self.fault().is_none() && acquire.unconfirmed_at.is_some_and(is_recent) {
+            let cause = "the server granted it, but the wait ended before replicas confirmed that";
+            return Error::new(ErrorKind::NotReplicated, cause);
+        }
         let (error, round_trip) =
             (acquire.retry.error(Class::Acquire, self.cx), self.cx.last_round_trip);
         let wait = waiter.until.map_or(Duration::MAX, |until| until - waiter.since);

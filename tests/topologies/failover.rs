@@ -10,7 +10,7 @@ pub struct Service {
     pub primary: Server,
     pub replica: Server,
     replication: Proxy,
-    front: Proxy,
+    pub front: Proxy,
 }
 
 impl Service {
@@ -34,6 +34,11 @@ impl Service {
     pub fn stall_replication(&self) {
         self.primary.await_replication(&self.replica);
         self.replication.black_hole(Direction::Replies);
+    }
+
+    /// The replica is this far away in each direction.
+    pub fn delay_replication(&self, delay: std::time::Duration) {
+        self.replication.delay(Direction::Both, delay);
     }
 
     pub fn resume_replication(&self) {

@@ -24,8 +24,10 @@ pub(super) enum Cause {
     /// The server lets a script touch only the keys that its call declares.
     UndeclaredKey,
     NotPrimary,
-    /// The server is loading, busy, or short of replicas or of its cluster.
+    /// The server is loading, busy, or short of its cluster.
     NotReady,
+    /// The server takes no writes until it has the replicas of its `min-replicas-to-write`.
+    NoReplicas,
     TooManyClients,
     /// The credentials are missing or wrong.
     Login,
@@ -57,6 +59,7 @@ impl Cause {
             | TooManyClients => ErrorKind::Unavailable,
             Login | Denied | OutOfMemory | CannotSave | Other => ErrorKind::Refused,
             NoResp3 | UnknownCommand | ForbiddenInScript => ErrorKind::Unsupported,
+            NoReplicas => ErrorKind::NotReplicated,
             NoCluster => ErrorKind::Invalid,
             ForeignData => ErrorKind::Conflict,
         }
@@ -97,7 +100,8 @@ impl Cause {
             "CROSSSLOT" => Self::CrossSlot,
             "NOSCRIPT" => Self::NoScript,
             "READONLY" | "MASTERDOWN" | "UNBLOCKED" | "REDIRECT" => Self::NotPrimary,
-            "LOADING" | "BUSY" | "CLUSTERDOWN" | "NOREPLICAS" => Self::NotReady,
+            "LOADING" | "BUSY" | "CLUSTERDOWN" => Self::NotReady,
+            "NOREPLICAS" => Self::NoReplicas,
             "NOAUTH" | "WRONGPASS" | "DENIED" => Self::Login,
             "NOPERM" => Self::Denied,
             "OOM" => Self::OutOfMemory,

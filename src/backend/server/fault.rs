@@ -88,6 +88,7 @@ impl From<ErrorReply> for Fault {
             Some(explanation) => Error::new(cause.kind(), format_args!("{explanation} ({reply})")),
             None => Error::new(cause.kind(), &reply),
         };
+        let error = if cause == Cause::NoReplicas { error.worth_repeating() } else { error };
         // A script that fails halfway is not rolled back.
         let may_have_run = reply.is_from_script;
         Self { failure: Failure { error: error.caused_by(reply), may_have_run }, cause }

@@ -6,7 +6,7 @@
 //! 1. [`Server`] makes a `call`, and starts `discovery` (with `sentinel`).
 //! 2. `routes` knows which node has which slot.
 //! 3. `listening`, `replicas`, `heartbeat`, `report` and `scan` each do one job on a node.
-//! 4. A `node` has `polling` and a few connections, some of them `reconnecting`.
+//! 4. A `node` has `polling` and a few connections, some `reconnecting` and some for `waits`.
 //! 5. A `connection` has a `handshake` and `subscriptions`, and is opened by `dial`.
 //! 6. The basics: `endpoint` and its parts, `wire`, `joint`, `shared`, `fault` and `cause`.
 
@@ -37,6 +37,7 @@ mod subscriptions;
 #[cfg(feature = "tls")]
 mod tls;
 mod url;
+mod waits;
 pub(super) mod wire;
 
 use std::sync::Arc;

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::runtime::{self, Handle};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::connection::Connection;
 use super::endpoint::Endpoint;
@@ -13,11 +12,9 @@ use super::fault::Fault;
 use super::polling::Polling;
 use super::reconnecting::Reconnecting;
 use super::shared::Shared;
+use super::waits::Waits;
 use crate::backend::{Health, RunOn};
 use crate::sync::Mutex;
-
-/// WAIT stalls its connection, so it has connections of its own, at most this many.
-const WAIT_CONNECTIONS: usize = 4;
 
 pub(super) struct Node {
     pub address: String,
@@ -32,8 +29,7 @@ pub(super) struct Node {
     pub cluster_listener: Reconnecting,
     /// The connection that a caller's runtime drives.
     on_caller: Mutex<Option<(runtime::Id, Arc<Connection>)>>,
-    idle_for_wait: Mutex<Vec<Arc<Connection>>>,
-    wait_permits: Semaphore,
+    pub waits: Waits,
 }
 
 impl Node {
@@ -47,8 +43,7 @@ impl Node {
             background: Reconnecting::new(&endpoint, shared),
             cluster_listener: Reconnecting::new(&endpoint, shared),
             on_caller: Mutex::default(),
-            idle_for_wait: Mutex::default(),
-            wait_permits: Semaphore::new(WAIT_CONNECTIONS),
+            waits: Waits::default(),
             endpoint,
         })
     }
@@ -95,20 +90,9 @@ impl Node {
         if is_cluster { &self.cluster_listener } else { &self.background }
     }
 
-    /// A connection that nothing else uses, to be given back with [`Node::reuse`].
-    pub(super) async fn wait_connection(&self) -> (Arc<Connection>, Option<SemaphorePermit<'_>>) {
-        let permit = self.wait_permits.acquire().await.ok();
-        let idle = self.idle_for_wait.lock().pop().filter(|connection| connection.is_open());
-        (idle.unwrap_or_else(|| self.background.open(None)), permit)
-    }
-
-    pub(super) fn reuse(&self, wait_connection: Arc<Connection>) {
-        self.idle_for_wait.lock().push(wait_connection);
-    }
-
     /// The open connections that are opened again on demand, and that no hold depends on keeping.
     pub(super) fn spare_connections(&self) -> Vec<Arc<Connection>> {
-        let mut connections = self.idle_for_wait.lock().clone();
+        let mut connections = self.waits.idle.lock().clone();
         connections.extend(self.on_caller.lock().iter().map(|(_, it)| it.clone()));
         connections.retain(|connection| connection.is_open());
         connections
@@ -117,7 +101,7 @@ impl Node {
     /// Drops every connection, so that the next one resolves the name again.
     pub(super) fn hang_up(&self) {
         self.on_caller.lock().take();
-        self.idle_for_wait.lock().clear();
+        self.waits.idle.lock().clear();
         for connection in [&self.background, &self.cluster_listener] {
             connection.current().inspect(|connection| connection.retire());
         }

@@ -1,27 +1,32 @@
 //! Makes a grant, a renewal or the record of a job count only once enough replicas have it.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use redis::Value;
+use redis::{Pipeline, Value};
+use tokio::sync::oneshot;
 
 use super::cause::Cause;
 use super::fault::Fault;
 use super::node::Node;
+use super::waits::Write;
 use super::wire::{self, Envelope, Verdicts};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::reply::Reply;
+use crate::protocol::reply::{News, Notice, Reply};
 use crate::protocol::request::{Grant, Kind, Op, Request};
 
 impl Node {
     /// Turns each verdict that a guard would rely on into a failure, unless replicas confirm it.
     pub(super) async fn confirm(
-        &self,
+        self: &Arc<Self>,
         slot: u16,
         requests: &[Request],
         verdicts: &mut Verdicts,
         asking: bool,
     ) {
+        self.announce_grants(requests, verdicts);
         for kind in [Kind::RenewWrite, Kind::RenewShare, Kind::Complete] {
             let relied_on = requests.iter().zip(&*verdicts).enumerate().filter_map(
                 |(index, (request, verdict))| {
@@ -34,61 +39,109 @@ impl Node {
             if rewrites.is_empty() {
                 continue;
             }
-            let confirmed =
-                self.shared.in_time(self.rewrite_and_wait(slot, kind, &rewrites, asking)).await;
-            let confirmed = confirmed.unwrap_or_else(|_| Err(self.not_replicated()));
+            let (caller, confirmed) = oneshot::channel();
+            let write = Write { kind, slot, requests: rewrites, asking, caller };
+            self.enqueue(requests[0].op.kind(), write);
+            let confirmed = self.shared.in_time(confirmed).await.ok().and_then(Result::ok);
+            let confirmed = confirmed.unwrap_or_else(|| Err(self.not_replicated()));
             for (nth, index) in indices.into_iter().enumerate() {
                 let mut fault = match confirmed.as_ref().map(|rewritten| &rewritten[nth]) {
                     Ok(Ok(Reply::Done)) => continue,
+                    Ok(Ok(_)) if requests[index].is_acquire() => self.not_replicated(),
                     Ok(Ok(_)) => Fault::broken(Error::unavailable(
                         "the hold was gone before replicas could confirm it",
                     )),
                     Ok(Err(fault)) | Err(fault) => fault.clone(),
                 };
+                // The primary has just answered, so this is no outage unless a repeat finds one.
+                if requests[index].is_acquire() && fault.failure.error.is_unavailable() {
+                    let cause = &fault.failure.error;
+                    let message = format!("the replicas could not be asked to confirm it: {cause}");
+                    let error = Error::new(ErrorKind::NotReplicated, message);
+                    fault.failure.error = error.caused_by(cause.clone()).worth_repeating();
+                }
                 fault.failure.may_have_run = true;
                 verdicts[index] = Err(fault);
             }
         }
     }
 
-    /// WAIT vouches only for the writes of its own connection, so a write that changes nothing
-    /// goes before it. The script is sent in full: a pipeline cannot stop at a missing one.
-    async fn rewrite_and_wait(
-        &self,
-        slot: u16,
-        kind: Kind,
-        rewrites: &[Request],
-        asking: bool,
-    ) -> Result<Verdicts, Fault> {
-        let shared = &self.shared;
-        let envelope = Envelope {
-            names: &shared.names,
-            slot,
-            contact: None,
-            declares_all_keys: self.needs_declared_keys.load(Relaxed),
-        };
-        let limit = (shared.response_timeout / 2).as_millis().max(1) as u64;
-        let mut commands = redis::pipe();
-        if asking {
-            commands.cmd("ASKING");
-        }
-        commands
-            .add_command(envelope.call(kind, rewrites, true))
-            .cmd("WAIT")
-            .arg(shared.min_replicas)
-            .arg(limit);
-
-        let (connection, _permit) = self.wait_connection().await;
-        let mut replies = connection.send_all(&commands, commands.len()).await?;
-        connection.require_primary().await?;
-        self.reuse(connection);
-        match (replies.pop(), replies.pop()) {
-            (Some(Value::Int(replicas)), _) if replicas < shared.min_replicas.into() => {
-                Err(self.not_replicated())
+    /// Tells the waiters that the server has answered, so that one whose time runs out before the
+    /// replicas do does not take that for an outage.
+    fn announce_grants(&self, requests: &[Request], verdicts: &Verdicts) {
+        for (Request { key, op, .. }, verdict) in requests.iter().zip(verdicts) {
+            if let (Op::Acquire { token, .. }, Ok(Reply::Granted(..))) = (op, verdict)
+                && let Some(events) = self.shared.events.upgrade()
+            {
+                let (key, token) = (key.clone(), token.clone());
+                events.notice(Notice { key, token, news: News::Unconfirmed });
             }
-            (Some(Value::Int(_)), Some(rewritten)) => envelope.replies(rewrites, rewritten),
-            _ => Err(wire::unexpected()),
         }
+    }
+
+    /// Queues the write that confirms a request of `kind`. Its round runs on the background thread,
+    /// so it ends and gives its connection back whatever becomes of the callers.
+    fn enqueue(self: &Arc<Self>, kind: Kind, write: Write) {
+        if !self.waits.queue(kind).push(write) {
+            return;
+        }
+        let node = self.clone();
+        self.shared.background.spawn(async move {
+            let (writes, _permit) = node.waits.queue(kind).next_round().await;
+            if writes.is_empty() {
+                return;
+            }
+            let confirmed = node.write_and_wait(&writes).await;
+            let confirmed = confirmed.unwrap_or_else(|fault| vec![Err(fault); writes.len()]);
+            for (write, verdicts) in writes.into_iter().zip(confirmed) {
+                let _ = write.caller.send(verdicts);
+            }
+        });
+    }
+
+    /// WAIT vouches only for the writes of its own connection, so writes that change nothing go
+    /// before it. Returns the verdicts of each.
+    async fn write_and_wait(
+        &self,
+        writes: &[Write],
+    ) -> Result<Vec<Result<Verdicts, Fault>>, Fault> {
+        let commands = self.commands_for(writes);
+        let connection = self.waits.take_idle().unwrap_or_else(|| self.background.open(None));
+        let mut replies = connection.exchange(&commands, commands.len()).await?;
+        connection.require_primary().await?;
+        self.waits.idle.lock().push(connection.clone());
+
+        let Value::Int(replicas) = connection.check(replies.pop().unwrap_or(Value::Nil))? else {
+            return Err(wire::unexpected());
+        };
+        if replicas < self.shared.min_replicas.into() {
+            return Err(self.not_replicated());
+        }
+        let mut replies = replies.into_iter();
+        let read = |write: &Write| {
+            let reply = replies.nth(write.asking.into()).ok_or_else(wire::unexpected)?;
+            self.envelope(write.slot).replies(&write.requests, connection.check(reply)?)
+        };
+        Ok(writes.iter().map(read).collect())
+    }
+
+    /// The first call of each kind has its script in full: a pipeline cannot stop at a missing one.
+    fn commands_for(&self, writes: &[Write]) -> Pipeline {
+        let (mut commands, mut kinds) = (redis::pipe(), BTreeSet::new());
+        for Write { kind, slot, requests, asking, .. } in writes {
+            if *asking {
+                commands.cmd("ASKING");
+            }
+            commands.add_command(self.envelope(*slot).call(*kind, requests, kinds.insert(*kind)));
+        }
+        let limit = (self.shared.response_timeout / 2).as_millis().max(1) as u64;
+        commands.cmd("WAIT").arg(self.shared.min_replicas).arg(limit);
+        commands
+    }
+
+    fn envelope(&self, slot: u16) -> Envelope<'_> {
+        let declares_all_keys = self.needs_declared_keys.load(Relaxed);
+        Envelope { names: &self.shared.names, slot, contact: None, declares_all_keys }
     }
 
     fn not_replicated(&self) -> Fault {

@@ -134,7 +134,7 @@ impl Routes {
             Cause::UndeclaredKey => node.needs_declared_keys.store(true, Relaxed),
             _ => {}
         }
-        if fault.failure.error.is_unavailable() && fault.cause != Cause::NoScript {
+        if fault.failure.error.is_worth_repeating() && fault.cause != Cause::NoScript {
             self.ask_for_refresh();
         }
         fault.at(&node.address)

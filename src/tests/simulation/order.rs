@@ -171,7 +171,7 @@ impl World {
         match notice.news {
             News::HandedOver { demand, .. } => token.hears_of(demand),
             News::Recalled => token.lingers = false,
-            News::AskAgain => {}
+            News::AskAgain | News::Unconfirmed => {}
         }
     }
 
