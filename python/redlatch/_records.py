@@ -108,6 +108,7 @@ class ServerReport:
     can_notify: bool
     eviction_policy: str | None
     may_evict: bool
+    is_nearly_full: bool
     replicas: int | None
     append_only: bool | None
 

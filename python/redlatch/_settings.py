@@ -16,6 +16,7 @@ class Options(TypedDict, total=False):
     response_timeout: Duration | None
     outage_limit: Duration | None
     min_replicas: int | None
+    allow_eviction: bool | None
     label: str | None
     credentials: Credentials | None
     sentinel_credentials: Credentials | None
@@ -32,6 +33,12 @@ def _text(value: object) -> str:
     return value
 
 
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"expected bool, not {type(value).__name__}")
+    return value
+
+
 def _function(value: object) -> object:
     if not callable(value):
         raise TypeError(f"expected a function, not {type(value).__name__}")
@@ -45,6 +52,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "response_timeout": seconds,
     "outage_limit": seconds,
     "min_replicas": lambda replicas: whole(replicas, "the number of replicas"),
+    "allow_eviction": _flag,
     "label": _text,
     "credentials": login,
     "sentinel_credentials": login,

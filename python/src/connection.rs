@@ -40,6 +40,7 @@ struct Settings {
     response_timeout: Option<f64>,
     outage_limit: Option<f64>,
     min_replicas: Option<u32>,
+    allow_eviction: Option<bool>,
     label: Option<String>,
     credentials: Option<Login>,
     sentinel_credentials: Option<Login>,
@@ -84,6 +85,9 @@ impl Shared {
         set!(duration => lease, turn, response_timeout, outage_limit);
         set!(credentials => credentials, sentinel_credentials);
         set!(std::convert::identity => prefix, min_replicas, label, tls_ca, tls_pin, tls_server_name);
+        if settings.allow_eviction == Some(true) {
+            builder = builder.allow_eviction();
+        }
         if let Some((certificate, key)) = settings.tls_identity.clone() {
             builder = builder.tls_identity(certificate, key);
         }

@@ -85,6 +85,7 @@ record!(ServerReport {
     can_notify: bool,
     eviction_policy: Option<String>,
     may_evict: bool,
+    is_nearly_full: bool,
     replicas: Option<u32>,
     append_only: Option<bool>,
 });

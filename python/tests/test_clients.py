@@ -92,6 +92,17 @@ def test_options_reach_the_server(server: Server) -> None:
         Client(server.url, min_replicas=1, response_timeout=1).mutex("order").try_lock()
 
 
+def test_a_nearly_full_cache_refuses_unless_eviction_is_allowed(server: Server) -> None:
+    server.redis.setrange("ballast", 30_000_000, "x")
+    server.redis.config_set("maxmemory", server.redis.info("memory")["used_memory"] * 100 // 93)
+    server.redis.config_set("maxmemory-policy", "volatile-lru")
+    client = Client(server.url, allow_eviction=False)
+    with pytest.raises(redlatch.Refused, match="allow_eviction"):
+        client.mutex("order").lock()
+    assert client.diagnose()[0].is_nearly_full
+    assert Client(server.url, allow_eviction=True).mutex("order").lock().is_held()
+
+
 def test_an_absent_server_is_a_transient_error(server: Server) -> None:
     server.stop()
     with pytest.raises(redlatch.Unavailable) as caught:

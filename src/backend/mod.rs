@@ -61,6 +61,9 @@ pub struct ServerReport {
     pub eviction_policy: Option<String>,
     /// Whether that policy removes held locks once a memory limit is set and reached.
     pub may_evict: bool,
+    /// Whether it uses 90 % of its memory limit or more. If it also may evict, it grants no lock
+    /// without [`allow_eviction`](crate::ClientBuilder::allow_eviction).
+    pub is_nearly_full: bool,
     /// How many replicas are connected to it, unless INFO is denied.
     pub replicas: Option<u32>,
     /// Whether it keeps an append-only file, without which a restart forgets held locks. It is

@@ -153,6 +153,7 @@ options!(ClientBuilder {
     fn response_timeout(timeout: Duration);
     fn outage_limit(limit: Duration);
     fn min_replicas(replicas: u32);
+    fn allow_eviction();
     fn label(label: impl Into<String>);
     fn lazy();
     fn credentials(credentials: Credentials);

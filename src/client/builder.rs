@@ -32,6 +32,7 @@ pub struct ClientBuilder {
     pub(super) response_timeout: Duration,
     pub(super) outage_limit: Duration,
     pub(super) min_replicas: u32,
+    pub(super) allows_eviction: bool,
     pub(super) label: String,
     pub(super) lazy: bool,
     pub(super) access: Access,
@@ -47,6 +48,7 @@ impl Default for ClientBuilder {
             response_timeout: Duration::from_secs(2),
             outage_limit: Duration::from_secs(15),
             min_replicas: 0,
+            allows_eviction: false,
             label: format!("{}:{}", gethostname::gethostname().display(), std::process::id()),
             lazy: false,
             access: Access::default(),
@@ -104,6 +106,17 @@ impl ClientBuilder {
     /// [`NotReplicated`](crate::ErrorKind::NotReplicated).
     pub fn min_replicas(mut self, replicas: u32) -> Self {
         self.min_replicas = replicas;
+        self
+    }
+
+    /// Takes locks even on a server that is about to evict keys, which can give a lock two holders.
+    /// It is for locks that only save work.
+    ///
+    /// Otherwise a new lock is [`Refused`](crate::ErrorKind::Refused) by a server whose policy may
+    /// evict, if that uses 90 % of its memory or has evicted a key within the last
+    /// [`lease`](Self::lease).
+    pub fn allow_eviction(mut self) -> Self {
+        self.allows_eviction = true;
         self
     }
 

@@ -125,6 +125,7 @@ impl ClientBuilder {
                 description,
                 response_timeout: self.response_timeout,
                 min_replicas: self.min_replicas,
+                eviction_remembered: (!self.allows_eviction).then_some(self.lease_options.lease),
                 warned_of_eviction: false.into(),
                 voters: Vec::new().into(),
             });

@@ -108,7 +108,7 @@ fn write(event: &Event, span: &Span) {
         }
         Event::MayEvict { server, policy } => warn!(
             target: "redlatch", server, policy,
-            "the eviction policy can remove a held lock; set maxmemory-policy to noeviction"
+            "the eviction policy can remove a held lock, so locks are refused once memory is nearly full"
         ),
         Event::Broken => tracing::error!(
             target: "redlatch", "the client's thread has died, so its locks are lost and its calls fail"

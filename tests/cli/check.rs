@@ -31,12 +31,18 @@ fn as_user(server: &Server, rules: &str) -> Tool {
 }
 
 #[test]
-fn an_evicting_server_fails() {
+fn an_evicting_server_is_a_warning_with_room_and_fails_without() {
     let server = durable_server();
     let tool = Tool::on(&server);
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
-    follow_advice(&server, &tool.run("check").expect(1).says("volatile-lru can evict"));
+    tool.run("check").expect(0).says("warn").says("volatile-lru can evict").says("hand-over");
+
+    server.fill();
+    tool.run("run job -- true").expect(77).says("use --allow-eviction");
+    tool.run("run --allow-eviction job -- true").expect(0);
+    assert!(!tool.run("check --allow-eviction").expect(0).stdout.contains("warn"));
+    follow_advice(&server, &tool.run("check").expect(1).says("memory is nearly full"));
     assert_healthy(&tool);
 }
 

@@ -125,7 +125,7 @@ fn exit_codes_stay() {
             assert_eq!(output.status.code(), Some(*code), "{version:?}: {script}: {output:?}");
         }
 
-        server.run(&["CONFIG", "SET", "maxmemory", "1gb"]);
+        server.fill();
         server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
         let check = tool(version, &format!("--url {} check", server.url())).output().unwrap();
         assert_eq!(check.status.code(), Some(1), "{version:?}: {check:?}");

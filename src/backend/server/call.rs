@@ -14,7 +14,7 @@ use super::routes::Routes;
 use super::wire::{Contact, Envelope, Verdicts, Via};
 use crate::backend::RunOn;
 use crate::error::Error;
-use crate::protocol::request::{Kind, Op, Request, Transfer, Wait};
+use crate::protocol::request::{Kind, Mode, Op, Request, Transfer, Wait};
 
 /// More redirections than this in one call mean that the cluster has not settled.
 const MAX_HOPS: usize = 5;
@@ -137,6 +137,9 @@ impl Routes {
         if needs_trial && !node.passed_trial() {
             Box::pin(node.pass_trial(slot, None)).await?;
         }
+        if requests.iter().any(|request| needs_room(&request.op)) {
+            node.eviction.require_room()?;
+        }
         let in_full = options.sends_in_full(&connection, kind);
         let call = envelope.call(kind, requests, in_full);
         let reply = if options.asking {
@@ -191,4 +194,9 @@ fn needs_trial(op: &Op) -> bool {
         op,
         Op::Acquire { .. } | Op::Convert { .. } | Op::Transfer { purpose: Transfer::Resume, .. }
     )
+}
+
+/// Whether a request asks for more than is held. A downgrade or a ticket only carries a hold on.
+fn needs_room(op: &Op) -> bool {
+    matches!(op, Op::Acquire { .. } | Op::Convert { to: Mode::Write, .. })
 }

@@ -34,6 +34,8 @@ pub(super) enum Cause {
     /// An ACL forbids the command or one of its keys.
     Denied,
     OutOfMemory,
+    /// The server may soon evict keys, so the client asks it for no lock.
+    NearlyFull,
     /// The server refuses writes because it cannot write to its disk.
     CannotSave,
     NoResp3,
@@ -57,7 +59,7 @@ impl Cause {
             | NotPrimary
             | NotReady
             | TooManyClients => ErrorKind::Unavailable,
-            Login | Denied | OutOfMemory | CannotSave | Other => ErrorKind::Refused,
+            Login | Denied | OutOfMemory | NearlyFull | CannotSave | Other => ErrorKind::Refused,
             NoResp3 | UnknownCommand | ForbiddenInScript => ErrorKind::Unsupported,
             NoReplicas => ErrorKind::NotReplicated,
             NoCluster => ErrorKind::Invalid,

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, SetOnce};
 use super::cause::Cause;
 use super::dial::connect;
 use super::endpoint::Endpoint;
+use super::eviction::{Eviction, Usage};
 use super::fault::Fault;
 use super::handshake::{Findings, Greeting, Handshake, hello, trial};
 use super::shared::Shared;
@@ -292,10 +293,30 @@ impl Connection {
         if Greeting::read(&greeting)?.is_replica { Err(Cause::NotPrimary.into()) } else { Ok(()) }
     }
 
-    /// Runs the trial with keys in `slot`, unless it has passed on this connection already.
-    pub(super) async fn pass_trial(self: &Arc<Self>, slot: u16) -> Result<Findings, Fault> {
-        let this = self.clone();
-        let run = async move { Findings::read(this.send(&trial(&this.shared, slot)).await) };
+    /// Gives `None` if the server will not say, or if eviction is allowed.
+    pub(super) async fn memory_usage(&self) -> Result<Option<Usage>, Fault> {
+        if self.shared.eviction_remembered.is_none() {
+            return Ok(None);
+        }
+        let query = Usage::query();
+        Usage::from_replies(self.send_all(&query, query.len()).await)
+    }
+
+    /// Runs the trial with keys in `slot`, unless it has passed on this connection already. The
+    /// server's memory is looked at in the same round trip.
+    pub(super) async fn pass_trial(
+        self: &Arc<Self>,
+        slot: u16,
+        eviction: &Arc<Eviction>,
+    ) -> Result<Findings, Fault> {
+        let (this, eviction) = (self.clone(), eviction.clone());
+        let run = async move {
+            let trial = trial(&this.shared, slot);
+            let (tried, usage) = tokio::join!(this.send(&trial), this.memory_usage());
+            let findings = Findings::read(tried)?;
+            eviction.start_over(usage?, &this.shared);
+            Ok(findings)
+        };
         self.handshake.trial.start(&self.shared, run);
         self.require_primary().await?;
         let findings = self.handshake.trial.result().await;

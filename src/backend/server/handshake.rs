@@ -1,8 +1,9 @@
 //! What a server must show before it is trusted with locks.
 //!
 //! Every connection asks for the server's role as soon as it has logged in. The background
-//! connection also runs `lua/trial.lua`, without waiting for that answer. A renewal or a release
-//! waits for neither before it is sent, but its reply counts only if the server is a primary.
+//! connection also runs `lua/trial.lua` and asks how full the memory is, without waiting for that
+//! answer. A renewal or a release waits for none of them before it is sent, but its reply counts
+//! only if the server is a primary.
 
 use std::time::Duration;
 

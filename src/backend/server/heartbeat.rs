@@ -1,7 +1,8 @@
 //! Checks the connections to a primary, even while the client is idle.
 //!
 //! A heartbeat on every connection keeps a NAT or a firewall from forgetting it, finds one that is
-//! dead before a call needs it, notices a demotion, and gives the client's health.
+//! dead before a call needs it, notices a demotion or a memory that fills, and gives the client's
+//! health.
 
 use std::time::Duration;
 
@@ -31,7 +32,17 @@ impl Node {
         };
         let spares = self.spare_connections();
         let spares = join_all(spares.iter().map(|spare| check_or_retire(spare, overdue)));
-        tokio::join!(check_or_replace(&self.background, overdue), listener, spares).0
+        tokio::join!(check_or_replace(&self.background, overdue), listener, spares).0?;
+        self.check_memory().await
+    }
+
+    /// A new connection is left to its trial, which may find another server.
+    async fn check_memory(&self) -> Result<(), Fault> {
+        let tried = self.background.current().filter(|it| it.handshake.passed_trial());
+        if let Some(connection) = tried.filter(|_| self.eviction.is_watched()) {
+            self.eviction.update(connection.memory_usage().await?, &self.shared);
+        }
+        Ok(())
     }
 }
 

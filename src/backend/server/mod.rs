@@ -8,7 +8,8 @@
 //! 3. `listening`, `replicas`, `heartbeat`, `report` and `scan` each do one job on a node.
 //! 4. A `node` has `polling` and a few connections, some `reconnecting` and some for `waits`.
 //! 5. A `connection` has a `handshake` and `subscriptions`, and is opened by `dial`.
-//! 6. The basics: `endpoint` and its parts, `wire`, `joint`, `shared`, `fault` and `cause`.
+//! 6. The basics: `endpoint` and its parts, `eviction`, `wire`, `joint`, `shared`, `fault` and
+//!    `cause`.
 
 mod access;
 mod call;
@@ -18,6 +19,7 @@ mod credentials;
 mod dial;
 mod discovery;
 mod endpoint;
+mod eviction;
 mod fault;
 mod handshake;
 mod heartbeat;
@@ -122,9 +124,10 @@ impl Backend for Server {
                 verdicts.into_iter().map(|verdict| verdict.map_err(|fault| fault.failure)).collect()
             }
             // Requests that cannot run together may run alone.
-            Err(Fault { cause: Cause::Migrating | Cause::CrossSlot | Cause::Denied, .. })
-                if requests.len() > 1 =>
-            {
+            Err(Fault {
+                cause: Cause::Migrating | Cause::CrossSlot | Cause::Denied | Cause::NearlyFull,
+                ..
+            }) if requests.len() > 1 => {
                 join_all(requests.chunks(1).map(|one| self.call(one, run_on))).await.concat()
             }
             // A declared key that is missing stops a call while its slot moves, and details may be.

@@ -8,6 +8,7 @@ use tokio::runtime::{self, Handle};
 
 use super::connection::Connection;
 use super::endpoint::Endpoint;
+use super::eviction::Eviction;
 use super::fault::Fault;
 use super::polling::Polling;
 use super::reconnecting::Reconnecting;
@@ -30,6 +31,7 @@ pub(super) struct Node {
     /// The connection that a caller's runtime drives.
     on_caller: Mutex<Option<(runtime::Id, Arc<Connection>)>>,
     pub waits: Waits,
+    pub eviction: Arc<Eviction>,
 }
 
 impl Node {
@@ -44,6 +46,7 @@ impl Node {
             cluster_listener: Reconnecting::new(&endpoint, shared),
             on_caller: Mutex::default(),
             waits: Waits::default(),
+            eviction: Arc::default(),
             endpoint,
         })
     }
@@ -71,7 +74,8 @@ impl Node {
         slot: u16,
         stale_after: Option<Duration>,
     ) -> Result<(), Fault> {
-        let findings = self.background.get(stale_after).await?.pass_trial(slot).await?;
+        let findings =
+            self.background.get(stale_after).await?.pass_trial(slot, &self.eviction).await?;
         self.needs_declared_keys.fetch_or(findings.needs_declared_keys, Relaxed);
         self.status.set_up(true);
         Ok(())

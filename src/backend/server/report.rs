@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis::InfoDict;
 
+use super::eviction::Usage;
 use super::fault::Fault;
 use super::handshake::Greeting;
 use super::node::Node;
@@ -21,8 +22,9 @@ impl ServerReport {
             address,
             error,
             can_notify,
-            may_evict: facts.may_evict(),
-            eviction_policy: facts.eviction_policy,
+            may_evict: facts.memory.may_evict(),
+            is_nearly_full: facts.memory.is_nearly_full(),
+            eviction_policy: facts.memory.policy,
             replicas: facts.replicas,
             append_only: facts.append_only,
         }
@@ -33,15 +35,9 @@ impl ServerReport {
 pub(crate) struct Facts {
     /// Differs between any two running servers.
     pub(super) run_id: Option<String>,
-    eviction_policy: Option<String>,
+    memory: Usage,
     replicas: Option<u32>,
     append_only: Option<bool>,
-}
-
-impl Facts {
-    fn may_evict(&self) -> bool {
-        self.eviction_policy.as_ref().is_some_and(|policy| policy != "noeviction")
-    }
 }
 
 impl Node {
@@ -58,12 +54,13 @@ impl Node {
         let info = InfoDict::new(&info.as_ref().map(text).unwrap_or_default());
         let facts = Facts {
             run_id: info.get("run_id"),
-            eviction_policy: info.get("maxmemory_policy"),
+            memory: Usage::read(&info),
             replicas: info.get("connected_slaves"),
             append_only: info.get("aof_enabled"),
         };
-        if facts.may_evict() && !self.shared.warned_of_eviction.swap(true, Relaxed) {
-            let policy = facts.eviction_policy.clone().unwrap_or_default();
+        let is_unwanted = facts.memory.may_evict() && self.shared.eviction_remembered.is_some();
+        if is_unwanted && !self.shared.warned_of_eviction.swap(true, Relaxed) {
+            let policy = facts.memory.policy.clone().unwrap_or_default();
             self.shared.reporter.report(Event::MayEvict { server: self.address.clone(), policy });
         }
         Ok((greeting, facts))

@@ -21,6 +21,8 @@ pub(crate) struct Shared {
     pub description: String,
     pub response_timeout: Duration,
     pub min_replicas: u32,
+    /// For how long a server that has evicted a key grants nothing. `None` allows eviction.
+    pub eviction_remembered: Option<Duration>,
     pub warned_of_eviction: AtomicBool,
     /// The run ids of a quorum's servers.
     pub voters: Mutex<Vec<String>>,

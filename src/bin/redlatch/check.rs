@@ -45,7 +45,11 @@ pub async fn execute(server: &Server) -> Outcome {
         Ok(reports) => findings.extend(reports.iter().flat_map(|report| examine(report, server))),
         Err(error) => findings.push(fault("connection", &error, server)),
     }
-    if findings.iter().any(|finding| matches!(finding.verdict, Verdict::Fine)) {
+    let is_reached = findings.iter().any(|finding| matches!(finding.verdict, Verdict::Fine));
+    // A lock would only be refused, for the cause that is already reported.
+    let is_full =
+        |it: &Finding| it.topic == "eviction" && matches!(it.verdict, Verdict::Failed(..));
+    if is_reached && !findings.iter().any(is_full) {
         let name = format!("redlatch-check:{}", uuid::Uuid::new_v4());
         match take_a_lock(&client, &name).await {
             Ok(()) => {
@@ -132,7 +136,7 @@ fn examine(report: &ServerReport, server: &Server) -> Vec<Finding> {
         None => [
             Some(Finding::new("connection", &report.address, Verdict::Fine)),
             Some(channels(report, &server.prefix)),
-            eviction(report),
+            eviction(report, server.allow_eviction),
             report.append_only.map(persistence),
             Some(replication(report.replicas, server.min_replicas)),
         ]
@@ -150,7 +154,7 @@ fn fault(topic: &'static str, error: &Error, server: &Server) -> Finding {
              &{prefix}* {COMMANDS}"
         ),
         ErrorKind::NotReplicated => "bring the replicas back, or lower --min-replicas".to_owned(),
-        ErrorKind::Unsupported => "use Redis 6.2 or later, or Valkey".to_owned(),
+        ErrorKind::Unsupported => "use a primary of Redis 6.2 or later, or of Valkey".to_owned(),
         _ => "check that the server runs and is the primary, and the address, topology flag, \
               firewall and TLS settings"
             .to_owned(),
@@ -167,16 +171,30 @@ fn channels(report: &ServerReport, prefix: &str) -> Finding {
     Finding::new("channels", seen, Verdict::Warning(advice))
 }
 
-fn eviction(report: &ServerReport) -> Option<Finding> {
+fn eviction(report: &ServerReport, is_allowed: bool) -> Option<Finding> {
     Some(match &report.eviction_policy {
         // A server that keeps its data on disk answers INFO, and has no such policy.
         None if report.replicas.is_some() => return None,
         None => unknown("eviction"),
         Some(policy) if report.may_evict => {
-            let advice =
-                "CONFIG SET maxmemory-policy noeviction, or keep locks on their own server";
-            let verdict = Verdict::Failed(exit::UNFIT, advice.to_owned());
-            Finding::new("eviction", format!("{policy} can evict a held lock"), verdict)
+            let advice = "add memory, keep locks on their own server, or choose the policy \
+                          noeviction in the service's settings or with CONFIG SET maxmemory-policy \
+                          noeviction";
+            let (state, verdict) = match (is_allowed, report.is_nearly_full) {
+                (true, _) => ("--allow-eviction accepts that", Verdict::Fine),
+                (false, false) => {
+                    ("none is granted once memory is 90 % full", Verdict::Warning(advice.into()))
+                }
+                (false, true) => (
+                    "memory is nearly full, so none is granted",
+                    Verdict::Failed(exit::UNFIT, advice.into()),
+                ),
+            };
+            Finding::new(
+                "eviction",
+                format!("{policy} can evict a held lock, and {state}"),
+                verdict,
+            )
         }
         Some(policy) => Finding::new("eviction", format!("{policy}: locks stay"), Verdict::Fine),
     })

@@ -49,6 +49,7 @@ pub fn error(error: &redlatch::Error) -> String {
     const FLAGS: &[(&str, &str)] = &[
         ("no cluster: use `connect`", "no cluster: leave out --cluster"),
         ("no sentinel: use `connect`, or", "no sentinel: leave out --sentinel, or use"),
+        ("`allow_eviction`", "--allow-eviction"),
         ("`connect_cluster`", "--cluster"),
         ("`connect_quorum`", "--quorum"),
         ("`min_replicas`", "--min-replicas"),

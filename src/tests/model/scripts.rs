@@ -326,6 +326,7 @@ fn agrees(key: impl Fn(&Namespace) -> Key, modes: &'static [Mode]) {
         description: redis.address(),
         response_timeout: LEASE,
         min_replicas: 0,
+        eviction_remembered: None,
         warned_of_eviction: false.into(),
         voters: Mutex::default(),
     };

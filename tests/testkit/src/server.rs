@@ -217,6 +217,16 @@ impl Server {
         self.calls("eval") + self.calls("evalsha")
     }
 
+    /// Sets a memory limit of which 93 % is in use. No key is added or evicted.
+    pub fn fill(&self) {
+        // A script's text takes up memory on any node of a cluster.
+        self.run(&["SCRIPT", "LOAD", &format!("return 0 --{}", " ".repeat(16 << 20))]);
+        let memory = self.info("memory");
+        let bytes = |field: &str| memory[field].parse::<u64>().expect("a number");
+        let used = bytes("used_memory") - bytes("mem_not_counted_for_evict");
+        self.run(&["CONFIG", "SET", "maxmemory", &(used * 100 / 93).to_string()]);
+    }
+
     /// Sets the command counts back to zero.
     pub fn reset_stats(&self) {
         self.run(&["CONFIG", "RESETSTAT"]);

@@ -31,6 +31,9 @@ pub struct Server {
     /// Replicas that must confirm each grant
     #[arg(long, global = true, value_name = "COUNT", default_value_t = 0)]
     pub min_replicas: u32,
+    /// Take locks even on a server that is about to evict keys, which can give a lock two holders
+    #[arg(long, global = true)]
+    pub allow_eviction: bool,
     /// How long connecting, or one answer, may take; raise it on a slow link
     #[arg(long, global = true, value_name = "DURATION", default_value = "2s")]
     #[arg(value_parser = duration::parse_timeout)]
@@ -73,6 +76,9 @@ impl Server {
             .prefix(&self.prefix)
             .min_replicas(self.min_replicas)
             .response_timeout(self.response_timeout);
+        if self.allow_eviction {
+            builder = builder.allow_eviction();
+        }
         let password = self.login.password(&urls)?;
         let password_is_padded = password.as_ref().is_some_and(|it| it.trim() != it);
         if let Some(credentials) = self.login.credentials(password)? {

@@ -13,8 +13,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::{Direction, REPLIES, REQUESTS, Shared};
 use crate::port::loopback;
 
-/// What redlatch sends on an idle connection.
-const HEARTBEAT: &[u8] = b"*2\r\n$5\r\nHELLO\r\n$1\r\n3\r\n*1\r\n$4\r\nPING\r\n";
+/// What redlatch sends on an idle connection. The replies start with a map and with a text.
+const HEARTBEATS: [&[u8]; 2] = [
+    b"*2\r\n$5\r\nHELLO\r\n$1\r\n3\r\n*1\r\n$4\r\nPING\r\n",
+    b"*2\r\n$4\r\nINFO\r\n$6\r\nmemory\r\n*2\r\n$4\r\nINFO\r\n$5\r\nstats\r\n",
+];
 
 /// What happens to bytes that are due.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -142,12 +145,15 @@ impl Connection {
         let dropped = way == REPLIES && (status.lost_bytes || status.flow[way] == Flow::Dropped);
         status.lost_bytes |= dropped;
         let is_heartbeat = if way == REQUESTS {
-            status.awaits_heartbeat |= chunk == HEARTBEAT;
-            chunk == HEARTBEAT
+            let is_heartbeat = HEARTBEATS.contains(&chunk.as_slice());
+            status.awaits_heartbeat |= is_heartbeat;
+            is_heartbeat
         } else {
-            chunk.starts_with(b"%")
+            matches!(chunk[0], b'%' | b'=')
                 && std::mem::take(&mut status.awaits_heartbeat)
-                && (!status.awaits_reply || chunk.ends_with(b"+PONG\r\n"))
+                && (!status.awaits_reply
+                    || chunk.ends_with(b"+PONG\r\n")
+                    || chunk.ends_with(b"\r\n\r\n"))
         };
         let awaited = !is_heartbeat && std::mem::replace(&mut status.awaits_reply, way == REQUESTS);
         drop(status);
