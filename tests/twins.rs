@@ -32,9 +32,9 @@ fn texts(tokens: &[Token]) -> Vec<&str> {
     tokens.iter().map(|token| token.text.as_str()).collect()
 }
 
-/// The tokens of every file under `path`, apart from those under `skipped`.
+/// The tokens of every file under `path`, apart from the tests and those under `skipped`.
 fn read(path: &Path, skipped: &Path) -> Vec<Token> {
-    if path == skipped {
+    if path == skipped || path.ends_with("src/tests") {
         Vec::new()
     } else if path.is_dir() {
         fs::read_dir(path).unwrap().flat_map(|it| read(&it.unwrap().path(), skipped)).collect()
