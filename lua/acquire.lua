@@ -3,12 +3,15 @@
 
 ---@param token string
 ---@param terms string "<mode> <lease> <place>", then " <request>" unless it is a try
----@return integer|table # the fence; {fence, demand} if others wait; or, if the lock is busy,
----                        {next expiry, place, 1 if the holder is foreign}
+---@return integer|table # the fence; {fence, demand or '', the clock} if others wait or share;
+---                        or, if the lock is busy, {next expiry, place, 1 if the holder is foreign}
 local function acquire(token, terms)
   local mode, lease, old_place, request = string.match(terms, '^([wrs]) (%d+) (%d+) ?(%d*)$')
   local is_try, is_new, place = request == '', old_place == '0', 0
   use_queue(mode == 's')
+  if grace_left() then
+    return recovering()
+  end
 
   local hold = parse(call('GET', key))
   if hold and hold.weight then
@@ -19,7 +22,8 @@ local function acquire(token, terms)
       hold = hand_over(hold) -- those who marked it may be dead
     end
     if is_new and has_room(hold, mode, token) and not (hold and hold.marked) then
-      return grant(hold, token, mode, lease).fence
+      local granted = grant(hold, token, mode, lease)
+      return hold and { hold.fence, '', micros() } or granted.fence
     end
     -- A waiter that was dropped as dead, because it had yet to subscribe, may meet a new holder.
     local is_news = is_new or not (hold and hold.marked)
@@ -38,7 +42,7 @@ local function acquire(token, terms)
     end
   end
   prolong(hold, token, lease)
-  return hold.marked and { hold.fence, demand() } or hold.fence
+  return { hold.fence, hold.marked and demand() or '', micros() }
 end
 
 return each(acquire, 2)

@@ -9,7 +9,7 @@ do
       terms = argv[2 * i]
       lease = string.match(terms, '^w (%d+) 0')
     end
-    if lease then
+    if lease and not grace_left() then
       head = head or 'rl1:w-:' .. next_fence() .. ':'
       local set = try('SET', keys[i], head .. argv[2 * i - 1], 'NX', 'PX', lease)
       if set and set.ok then

@@ -1,19 +1,22 @@
 -- Records that a job is done and releases its lock, in one step. The record names its grant, so a
--- repeat finds that it has worked.
+-- repeat finds that it has worked. In a grace, a hold that the server has forgotten will do.
 
 ---@param argument string the token
 ---@param remember string for how many more milliseconds the job counts as done
 ---@param retention string
+---@param grant_fence string
+---@param confirmed string the clock when the server last confirmed the hold
 ---@return 0|1 # whether the record is written
-local function complete(argument, remember, retention)
+local function complete(argument, remember, retention, grant_fence, confirmed)
   local token, has_details = read_token(argument)
   local record, hold = read_record(), parse(call('GET', key))
+  local is_newest = not record or record.fence < tonumber(grant_fence)
   if record and record.token == token then
     keep_for(stem .. ':done', 1) -- a write, so that a WAIT after it means something
-  elseif holds(hold, token) then
+  elseif holds(hold, token) or (is_newest and may_have_forgotten(token, confirmed)) then
     local times = digits(millis()) .. ':' .. digits(millis() + remember)
     local life = math.max(tonumber(remember), retention_for(hold, retention))
-    local value = 'rl2:' .. digits(hold.fence) .. ':' .. times .. ':' .. token
+    local value = 'rl2:' .. grant_fence .. ':' .. times .. ':' .. token
     call('SET', stem .. ':done', value, 'PX', digits(life))
   else
     require_primary(token)
@@ -26,4 +29,4 @@ local function complete(argument, remember, retention)
   return 1
 end
 
-return each(complete, 3)
+return each(complete, 5)

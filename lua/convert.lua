@@ -4,9 +4,12 @@
 ---@param token string
 ---@param grant_fence string
 ---@param mode 'w'|'r'
----@return integer # the new fence, 0 if the hold is gone, or -1 if others read too
+---@return integer|table # the new fence, 0 if the hold is gone, or -1 if others read too
 local function convert(token, grant_fence, mode)
   require_primary(token)
+  if grace_left() then
+    return recovering()
+  end
   local hold = parse(call('GET', key))
   if not holds(hold, token) then
     return 0

@@ -1,9 +1,12 @@
 -- Removes the grant that `inspect` saw, and hands the lock on. A repeat finds another version.
 
 ---@param seen string that grant's version
----@return 0|1 # whether it removed that grant
+---@return 0|1|table # whether it removed that grant
 local function force_unlock(seen)
   require_primary(stem)
+  if grace_left() then
+    return recovering() -- the holder would only reclaim it
+  end
   local value = call('GET', key)
   if version(value) ~= seen then
     return 0

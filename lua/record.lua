@@ -6,6 +6,9 @@
 ---@return table # the record as it was found
 local function use_record(action, known, retention)
   require_primary(stem)
+  if action ~= 'read' and grace_left() then
+    return recovering() -- a lost record may yet be written again
+  end
   local record = read_record()
   local is_known = record and record.fence == tonumber(known)
   if action == 'remove' and is_known then

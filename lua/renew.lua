@@ -7,7 +7,7 @@
 ---@param argument string the token
 ---@param grant_fence string
 ---@param lease string milliseconds
----@return 0|1|2 # 0 if the grant is gone, and 2 if it stands but is marked
+---@return number # 0 if the grant is gone; otherwise the clock, negative if the lock is marked
 local function renew(argument, grant_fence, lease)
   local token, has_details = read_token(argument)
   local value = redis.pcall('GET', key)
@@ -21,7 +21,7 @@ local function renew(argument, grant_fence, lease)
       -- They may be on another node while the slot moves, which must not fail the renewal.
       pcall(keep_for, stem .. ':details', lease)
     end
-    return hold.marked and 2 or 1
+    return hold.marked and -micros() or micros()
   end
   require_primary(token)
   return 0

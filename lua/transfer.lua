@@ -6,11 +6,14 @@
 ---@param grant_fence string
 ---@param new_token string
 ---@param lease string milliseconds
----@param expiry 'exactly'|'at-least' how `lease` sets the time left
----@return 0|1 # whether the new token holds the lock
+---@param expiry 'exactly'|'at-least'|'resume' how `lease` sets the time left: the last two alike
+---@return number|table # the clock if the new token holds the lock, and otherwise 0
 local function transfer(argument, grant_fence, new_token, lease, expiry)
   local token, has_details = read_token(argument)
   require_primary(token)
+  if expiry == 'resume' and grace_left() then
+    return recovering()
+  end
   if has_details then
     remove_details(token)
   end
@@ -31,10 +34,10 @@ local function transfer(argument, grant_fence, new_token, lease, expiry)
     end
   end
   -- A repeat prolongs too, since its sender counts the lease from the repeat.
-  if expiry == 'at-least' then
+  if expiry ~= 'exactly' then
     prolong(hold, new_token, lease)
   end
-  return 1
+  return micros()
 end
 
 return each(transfer, 5)

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -48,6 +49,9 @@ pub enum ErrorKind {
     /// The call ran out of time behind the client's other work, while the server was answering.
     /// Trying again may work.
     Overloaded,
+    /// The server is in its [grace](crate::ClientBuilder::recovery_grace) after a restart or a
+    /// failover, and grants nothing while holders reclaim their locks. Trying again will work.
+    Recovering,
 }
 
 impl Error {
@@ -56,12 +60,12 @@ impl Error {
         self.kind
     }
 
-    /// Whether the same call may work a little later, with nothing changed: the server was away,
-    /// the client was overloaded, or replicas lagged. A web service answers these with 503, and
-    /// the rest with 500.
+    /// Whether the same call may work a little later, with nothing changed: the server was away
+    /// or recovering, the client was overloaded, or replicas lagged. A web service answers these
+    /// with 503, and the rest with 500.
     pub fn is_transient(&self) -> bool {
-        use ErrorKind::{NotReplicated, Overloaded, Unavailable};
-        matches!(self.kind, Unavailable | Overloaded | NotReplicated)
+        use ErrorKind::{NotReplicated, Overloaded, Recovering, Unavailable};
+        matches!(self.kind, Unavailable | Overloaded | NotReplicated | Recovering)
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
@@ -98,6 +102,15 @@ impl Error {
     pub(crate) fn overloaded() -> Self {
         let cause = "the time ran out behind this client's other work; the server is answering";
         Self::new(ErrorKind::Overloaded, cause)
+    }
+
+    pub(crate) fn recovering(left: Duration) -> Self {
+        let message = format_args!(
+            "the server is new to redlatch, or has restarted, failed over or been emptied. It grants \
+             no lock for {} ms more, so that holders can reclaim theirs",
+            left.as_millis().max(1)
+        );
+        Self::new(ErrorKind::Recovering, message)
     }
 
     pub(crate) fn unsupported(message: impl Display) -> Self {

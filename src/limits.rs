@@ -34,6 +34,13 @@ pub(crate) fn check_lease(what: &str, lease: Duration) -> Result<()> {
     Err(Error::invalid(format_args!("{what} must be 50 ms to 30 days, not {lease:?}")))
 }
 
+pub(crate) fn check_grace(grace: Duration) -> Result<()> {
+    if grace <= MAX_LEASE {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!("the recovery grace must be at most 30 days, not {grace:?}")))
+}
+
 pub(crate) fn check_linger(linger: Duration) -> Result<()> {
     if linger <= Duration::from_secs(10) {
         return Ok(());

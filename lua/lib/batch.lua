@@ -1,8 +1,9 @@
 -- Every script serves a batch of requests, each about one lock.
 --
--- KEYS  each request's lock, any helper keys that the server wants declared, a key that never
---       exists, and last the fence counter
--- ARGV  each request's arguments, then one list: the batch's header and each request's stem
+-- KEYS  each request's lock; any helper keys that the server wants declared; on a cluster a key
+--       that never exists, and elsewhere the record of the grace; and last the fence counter
+-- ARGV  each request's arguments, then one list: how to learn of a grace, the batch's header, and
+--       each request's stem
 --
 -- A stem is how the names of a lock's helper keys start. The helpers are in the lock's slot, and
 -- the missing key stands in for them: a cluster will not run the script while that slot is half

@@ -8,7 +8,8 @@ local key, stem -- those of the request being served
 ---@param serve function
 ---@param arg_count integer how many arguments each request has
 local function each(serve, arg_count)
-  local list, position = ARGV[#ARGV], 1
+  local list = ARGV[#ARGV]
+  local _, position = struct.unpack('>I2c0', list)
   header, position = struct.unpack('>I2c0', list, position)
   for i = 1, (#ARGV - 1) / arg_count do
     key, stem, position = KEYS[i], struct.unpack('>I2c0', list, position)

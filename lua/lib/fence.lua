@@ -9,7 +9,7 @@ local fence, fence_text, fence_saved
 -- Works out this batch's fence. It writes nothing, so a refused request leaves no trace.
 ---@return string
 local function next_fence()
-  local last = tonumber(call('GET', KEYS[#KEYS]))
+  local last = tonumber(read_counter())
   fence = micros()
   -- Lua counts exactly up to 2^53, which the clock reaches in the year 2255.
   if last and last >= fence and last < 2 ^ 53 - 1 then

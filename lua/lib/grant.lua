@@ -50,7 +50,7 @@ local function is_of_queue(hold)
 end
 
 -- Reserves the lock for as many at the head of the queue as it has room for, and leaves it
--- marked if any still wait.
+-- marked if any still wait. In a grace it reserves nothing.
 ---@param hold Hold?
 ---@param own_token string? that of the request, whose reply makes a message needless
 ---@param own_channel string?
@@ -60,6 +60,9 @@ local function hand_over(hold, own_token, own_channel)
   while not hold or hold.mode == share_mode do
     local waiter = first_waiter(own_channel)
     if not waiter or not has_room(hold, waiter.mode, waiter.token) then
+      break
+    elseif grace_left() then
+      is_brief = true -- the waiter asks again, and so learns how long to wait
       break
     end
     dequeue(waiter.token)

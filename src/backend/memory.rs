@@ -41,7 +41,7 @@ impl State {
                 Some((_, ends)) => {
                     Reply::Busy(Busy { ask_in: Some(ends - now), ..Busy::default() })
                 }
-                None => Reply::Granted(self.next_fence(), Demand::None),
+                None => Reply::Granted(self.next_fence(), Demand::None, 0),
             },
             Op::Release { token, .. } => {
                 self.unguarded.remove_if(key, has(token));
@@ -59,7 +59,9 @@ impl State {
                 self.unguarded.insert(key, Grant { token: to.clone(), ..grant.clone() }, ends, now);
                 Reply::Done
             }
-            Op::Renew { .. } | Op::RaiseFence { .. } | Op::Describe { .. } => Reply::Done,
+            Op::Renew { .. } | Op::Reclaim { .. } | Op::RaiseFence { .. } | Op::Describe { .. } => {
+                Reply::Done
+            }
             Op::Complete { grant, remember, retention, .. } => {
                 let record = (grant.clone(), now, now + *remember);
                 self.records.insert(key, record, now + retention.long.max(*remember), now);

@@ -3,6 +3,7 @@
 //! A backend makes one attempt at each request. Repeats, deadlines and clean-up belong to the
 //! lock's state.
 
+pub(crate) mod grace_watch;
 mod memory;
 pub(crate) mod quorum;
 #[cfg(feature = "testing")]
@@ -21,6 +22,7 @@ use tokio::runtime::Handle;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::protocol::grace::Stake;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
@@ -69,6 +71,8 @@ pub struct ServerReport {
     /// Whether it keeps an append-only file, without which a restart forgets held locks. It is
     /// `None` if INFO is denied or does not say.
     pub append_only: Option<bool>,
+    /// How much is left of its [grace](crate::ClientBuilder::recovery_grace), if one is running.
+    pub grace_left: Option<Duration>,
 }
 
 /// How backends differ.
@@ -161,6 +165,11 @@ pub(crate) trait EventSink: Send + Sync {
 
     /// A subscription broke or a server changed, so waiters should ask again, and no hold may linger.
     fn missed_notices(self: Arc<Self>);
+
+    /// The server of the locks that `is_affected` picks may have lost data, so holds are reclaimed.
+    fn server_changed(self: Arc<Self>, is_affected: &dyn Fn(&Key) -> bool);
+
+    fn stake(&self) -> Stake;
 
     /// A server may have granted or queued `token` after its request was decided without it.
     fn late_grant(self: Arc<Self>, key: &Key, token: &HolderToken);

@@ -152,6 +152,7 @@ options!(ClientBuilder {
     fn turn(turn: Duration);
     fn response_timeout(timeout: Duration);
     fn outage_limit(limit: Duration);
+    fn recovery_grace(grace: Duration);
     fn min_replicas(replicas: u32);
     fn allow_eviction();
     fn label(label: impl Into<String>);

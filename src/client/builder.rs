@@ -7,6 +7,7 @@ use crate::backend::Access;
 use crate::clock::FOREVER;
 use crate::error::{Error, Result};
 use crate::limits::{self, check_count};
+use crate::protocol::grace::DEFAULT_GRACE;
 use crate::protocol::keys::Namespace;
 use crate::state::LeaseOptions;
 
@@ -31,6 +32,7 @@ pub struct ClientBuilder {
     pub(super) turn: Option<Duration>,
     pub(super) response_timeout: Duration,
     pub(super) outage_limit: Duration,
+    pub(crate) grace: Duration,
     pub(super) min_replicas: u32,
     pub(super) allows_eviction: bool,
     pub(super) label: String,
@@ -47,6 +49,7 @@ impl Default for ClientBuilder {
             turn: None,
             response_timeout: Duration::from_secs(2),
             outage_limit: Duration::from_secs(15),
+            grace: DEFAULT_GRACE,
             min_replicas: 0,
             allows_eviction: false,
             label: format!("{}:{}", gethostname::gethostname().display(), std::process::id()),
@@ -99,6 +102,24 @@ impl ClientBuilder {
         self
     }
 
+    /// For how long a server grants nothing after it has restarted, been replaced or been emptied,
+    /// so that living holders can reclaim their locks: 2 s unless set, and at most 30 days. The
+    /// first use of a server looks the same.
+    ///
+    /// [`lock`](crate::Mutex::lock) waits a grace out. Connecting and
+    /// [`try_lock`](crate::Mutex::try_lock) wait out one of the default length, and any other wait
+    /// that ends in it gives [`Recovering`](crate::ErrorKind::Recovering).
+    ///
+    /// A holder that is frozen or cut off for the whole grace cannot reclaim. A grace as long as
+    /// the longest lease keeps others out until such a holder's deadline too.
+    ///
+    /// Zero turns the grace and reclaiming off. That suits a test suite that starts a server for
+    /// each test, and is unsafe elsewhere, also for the other clients of the same locks.
+    pub fn recovery_grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
+    }
+
     /// How many replicas must have a grant or a renewal before it counts, so that a failover to
     /// one of them keeps the lock: none unless set.
     ///
@@ -136,6 +157,7 @@ impl ClientBuilder {
     pub(super) fn check(&self) -> Result<()> {
         self.names.check()?;
         self.lease_options.check()?;
+        limits::check_grace(self.grace)?;
         check_count("the label's length in bytes", self.label.len(), limits::LABEL_BYTES)?;
         if self.label.contains(char::is_control) {
             return Err(Error::invalid("the label must have no control characters"));

@@ -124,6 +124,7 @@ impl ClientBuilder {
                 client_id,
                 description,
                 response_timeout: self.response_timeout,
+                grace: self.grace,
                 min_replicas: self.min_replicas,
                 eviction_remembered: (!self.allows_eviction).then_some(self.lease_options.lease),
                 warned_of_eviction: false.into(),
@@ -156,11 +157,12 @@ impl ClientBuilder {
         timers: Timers,
         backend: impl FnOnce(Weak<dyn EventSink>, Reporter) -> Arc<dyn Backend>,
     ) -> Client {
-        let Self { turn, response_timeout, outage_limit, .. } = *self;
+        let Self { turn, response_timeout, outage_limit, grace, .. } = *self;
         let config = |backend: &dyn Backend| Config {
             turn,
             response_timeout,
             outage_limit,
+            reclaims: !grace.is_zero() && backend.capabilities().needs_renewal,
             backend: backend.capabilities(),
         };
         let (reporter, seed) = (Reporter::default(), xxh3_64(tokens.client_id().as_bytes()));

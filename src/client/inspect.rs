@@ -37,6 +37,9 @@ pub struct LockInfo {
     /// How far the server's clock is behind the grant's fence, if by more than a second. The clock
     /// has then stepped back, and a dead holder's key may live longer by as much.
     pub clock_behind: Option<Duration>,
+    /// How much is left of the server's [grace](crate::ClientBuilder::recovery_grace), if one is
+    /// running. Until it ends, a lock that looks free may yet be reclaimed by its holder.
+    pub grace_left: Option<Duration>,
 }
 
 /// One holder of a lock.
@@ -173,6 +176,7 @@ impl Client {
             leader: Leader::of(&seen),
             done: seen.record.as_ref().and_then(Completion::of),
             clock_behind: seen.clock_behind,
+            grace_left: seen.grace_left,
         })
     }
 }

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::backend::{Backend, EventSink};
 use crate::error::{Error, Result};
+use crate::protocol::grace::Stake;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
@@ -242,6 +243,16 @@ impl EventSink for Driver {
 
     fn missed_notices(self: Arc<Self>) {
         self.update(|state| state.table.apply_to(LockState::listens, LockState::missed_notices));
+    }
+
+    fn server_changed(self: Arc<Self>, is_affected: &dyn Fn(&Key) -> bool) {
+        self.update(|state| state.table.server_changed(is_affected));
+    }
+
+    fn stake(&self) -> Stake {
+        let cx = &mut self.state.lock().table.cx;
+        cx.now = cx.config.backend.clock.now();
+        cx.stake()
     }
 
     fn late_grant(self: Arc<Self>, key: &Key, token: &HolderToken) {

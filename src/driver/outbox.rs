@@ -58,7 +58,7 @@ impl Outbox {
         }
         let has_dispatcher = here.is_some_and(|here| self.caller == CallerRuntime::Is(here.id()));
         for request in requests.drain(..) {
-            let is_routine = request.stale_after.is_none() && !request.op.kind().is_renewal();
+            let is_routine = request.stale_after.is_none() && !request.op.kind().keeps_hold();
             let run_on =
                 if has_dispatcher && is_routine { RunOn::Caller } else { RunOn::Background };
             self.requests[run_on as usize].push(request);

@@ -112,6 +112,18 @@ impl Table {
         }
     }
 
+    /// Takes note that the server of the locks that `is_affected` picks may have lost data.
+    pub(crate) fn server_changed(&mut self, is_affected: &dyn Fn(&Key) -> bool) {
+        self.cx.recovery.changed_at = Some(self.cx.now);
+        let keys: Vec<_> = self.locks.keys().filter(|key| is_affected(key)).cloned().collect();
+        for key in keys {
+            self.apply(&key, LockState::server_changed);
+        }
+        for (key, op) in self.cx.recovery.recent.repeats(is_affected, self.cx.now) {
+            self.apply(&key, |lock, cx| lock.repeat(op, cx));
+        }
+    }
+
     /// Advances up to `limit` locks whose timers are due.
     pub(crate) fn tick(&mut self, limit: usize) {
         for _ in 0..limit {
@@ -136,6 +148,7 @@ impl Table {
                 self.apply(&key, |lock, cx| lock.leave_group(&guard, loss, cx));
             }
         }
+        self.cx.report_recovery();
     }
 
     fn give_room(&mut self, class: Class) {

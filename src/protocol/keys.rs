@@ -86,6 +86,11 @@ impl Namespace {
         &self.prefix
     }
 
+    /// Whether the prefix puts every key in one slot.
+    pub(crate) fn has_hash_tag(&self) -> bool {
+        hash_tag(&self.prefix).is_some()
+    }
+
     /// The key of a user's lock.
     pub(crate) fn lock(&self, name: &[u8]) -> Result<Key> {
         check_name(name)?;
@@ -138,6 +143,11 @@ impl Namespace {
     /// The fence counter of a slot. A server without shards uses that of slot 0 for all.
     pub(crate) fn counter(&self, slot: u16) -> Vec<u8> {
         self.tagged(slot, &[b"fence"])
+    }
+
+    /// The record of the grace of the primary that has a slot.
+    pub(crate) fn grace_record(&self, slot: u16) -> Vec<u8> {
+        self.tagged(slot, &[b"grace"])
     }
 
     /// A key in a slot that never exists.

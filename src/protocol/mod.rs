@@ -1,6 +1,7 @@
 //! What clients and servers agree on: requests, replies, key names, tokens and scripts.
 
 pub(crate) mod fence;
+pub(crate) mod grace;
 pub(crate) mod id;
 pub(crate) mod keys;
 pub(crate) mod reply;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::fence::ServerFence;
+use super::grace::ServerTime;
 use super::id::RequestNumber;
 use super::keys::Key;
 use super::request::{Detail, Mode};
@@ -11,7 +12,8 @@ use crate::error::Error;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Reply {
-    Granted(ServerFence, Demand),
+    /// With a time by which the server had granted it.
+    Granted(ServerFence, Demand, ServerTime),
     Busy(Busy),
     /// The request did what it was for.
     Done,
@@ -19,8 +21,13 @@ pub(crate) enum Reply {
     NotHeld,
     /// The lock is no longer the version that was to be removed.
     Outdated,
-    /// The hold is renewed, but must stop lingering.
-    Recalled,
+    /// The hold stood at this time, and is prolonged or moved as was asked.
+    Confirmed(ServerTime),
+    /// The same, but it must stop lingering.
+    Recalled(ServerTime),
+    /// The server is in its grace for this much longer, and did nothing. For a release: it has
+    /// forgotten the hold.
+    Recovering(Duration),
     Seen(Box<Snapshot>),
     Record(Option<Record>),
     /// The segment count on record, or 0.
@@ -63,6 +70,8 @@ pub(crate) struct Snapshot {
     pub foreign_value: Option<Vec<u8>>,
     /// How far the server's clock is behind the grant's fence, if it is.
     pub clock_behind: Option<Duration>,
+    /// How much is left of the server's grace, in which a lock that is held may look free.
+    pub grace_left: Option<Duration>,
     pub holds: Vec<SeenHold>,
     pub waiters: Vec<SeenWaiter>,
     pub record: Option<Record>,

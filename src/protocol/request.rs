@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::fence::ServerFence;
+use super::grace::ServerTime;
 use super::id::RequestNumber;
 use super::keys::Key;
 use super::token::HolderToken;
@@ -45,20 +46,26 @@ impl Request {
 /// `has_details` says that the hold has [`Detail`]s on the server, which the request must prolong
 /// or remove with it. `lingers` says that the client must be able to hear a recall.
 ///
-/// A request is answered with `Done` or `NotHeld`, unless it says otherwise.
+/// `confirmed` is when the server last confirmed the hold.
+///
+/// A request is answered with `Done` or `NotHeld`, unless it says otherwise. In a grace, one that
+/// could grant something or act on missing data is answered with `Recovering`.
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     /// Answered with `Granted` or `Busy`.
     Acquire { token: HolderToken, mode: Mode, lease: Duration, wait: Wait, lingers: bool },
     /// Ends a hold or a wait.
-    Release { token: HolderToken, has_details: bool },
+    Release { token: HolderToken, has_details: bool, confirmed: Option<ServerTime> },
     /// The same for a hold that no guard has.
     ReleaseTicket { token: HolderToken },
-    /// If it `lingers`, it may be answered with `Recalled`.
+    /// Answered with `Confirmed` or `NotHeld`, and if it `lingers` also with `Recalled`.
     Renew { grant: Grant, lease: Duration, has_details: bool, lingers: bool },
+    /// A renewal that in a grace writes back a hold which the server has forgotten. With `any_fence`,
+    /// the server may have the hold under another fence. Answered with `Confirmed` or `NotHeld`.
+    Reclaim { grant: Grant, lease: Duration, confirmed: ServerTime, any_fence: bool },
     /// Answered with `Granted`, `Busy` if others read too, or `NotHeld`.
     Convert { grant: Grant, to: Mode },
-    /// Moves a write hold to the token `to`.
+    /// Moves a write hold to the token `to`. Answered with `Confirmed` or `NotHeld`.
     Transfer {
         grant: Grant,
         to: HolderToken,
@@ -71,7 +78,13 @@ pub(crate) enum Op {
     /// Changes the details of a hold.
     Describe { token: HolderToken, changes: Arc<Changes> },
     /// Records a job as done, and releases.
-    Complete { grant: Grant, remember: Duration, retention: Retention, has_details: bool },
+    Complete {
+        grant: Grant,
+        remember: Duration,
+        retention: Retention,
+        has_details: bool,
+        confirmed: ServerTime,
+    },
     /// Answered with `Record`, as it was before the action.
     Record { action: RecordAction, known: Option<ServerFence>, retention: Retention },
     /// Answered with `Seen`.
@@ -85,6 +98,7 @@ pub(crate) enum Op {
 /// Requests of one kind can share a script call. Batches are sent in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
+    Reclaim,
     RenewWrite,
     RenewShare,
     Release,
@@ -105,9 +119,14 @@ impl Kind {
         matches!(self, Self::RenewWrite | Self::RenewShare)
     }
 
+    /// Whether a hold depends on it, so that it goes ahead of the client's other work.
+    pub(crate) fn keeps_hold(self) -> bool {
+        self.is_renewal() || self == Self::Reclaim
+    }
+
     /// Large enough to share a call's cost, and small enough for client and server to overlap.
     pub(crate) fn batch_size(self) -> usize {
-        if self.is_renewal() { 512 } else { 64 }
+        if self.keeps_hold() { 512 } else { 64 }
     }
 }
 
@@ -118,6 +137,7 @@ impl Op {
             Self::Release { .. } | Self::ReleaseTicket { .. } => Kind::Release,
             Self::Renew { grant, .. } if grant.mode == Mode::Write => Kind::RenewWrite,
             Self::Renew { .. } => Kind::RenewShare,
+            Self::Reclaim { .. } => Kind::Reclaim,
             Self::Convert { .. } => Kind::Convert,
             Self::Transfer { .. } => Kind::Transfer,
             Self::RaiseFence { .. } => Kind::RaiseFence,

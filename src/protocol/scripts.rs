@@ -26,34 +26,41 @@ macro_rules! scripts {
 // helpers that it does not need.
 scripts! {
     ACQUIRE = [
-        "lib/batch", "lib/fence", "acquire_fast",
-        "lib/each", "lib/hold", "lib/queue", "lib/grant", "lib/recall", "acquire"
+        "lib/batch", "lib/grace", "lib/fence", "acquire_fast",
+        "lib/each", "lib/hold", "lib/recovery", "lib/queue", "lib/grant", "lib/recall", "acquire"
     ];
     RELEASE = [
         "lib/batch", "release_fast",
-        "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "lib/leave", "lib/details",
-        "release"
+        "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue", "lib/grant",
+        "lib/leave", "lib/details", "release"
     ];
     RENEW = ["lib/batch", "lib/each", "lib/hold", "lib/details", "renew"];
+    RECLAIM = ["lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "reclaim"];
+    LOOK = ["lib/batch", "lib/grace", "look"];
     CONVERT = [
-        "lib/batch", "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "lib/recall",
-        "convert"
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
+        "lib/grant", "lib/recall", "convert"
     ];
-    TRANSFER = ["lib/batch", "lib/each", "lib/hold", "lib/queue", "lib/details", "transfer"];
+    TRANSFER = [
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/queue",
+        "lib/details", "transfer"
+    ];
     RAISE_FENCE = ["lib/batch", "lib/each", "lib/hold", "raise_fence"];
     DESCRIBE = ["lib/batch", "lib/each", "lib/hold", "lib/details", "describe"];
     COMPLETE = [
-        "lib/batch", "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "lib/leave",
-        "lib/details", "lib/record", "complete"
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
+        "lib/grant", "lib/leave", "lib/details", "lib/record", "complete"
     ];
-    RECORD = ["lib/batch", "lib/each", "lib/hold", "lib/record", "record"];
+    RECORD = [
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/record", "record"
+    ];
     INSPECT = [
         "lib/batch", "lib/each", "lib/hold", "lib/queue", "lib/version", "lib/details",
         "lib/record", "inspect"
     ];
     FORCE_UNLOCK = [
-        "lib/batch", "lib/each", "lib/hold", "lib/fence", "lib/queue", "lib/grant", "lib/version",
-        "lib/recall", "force_unlock"
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
+        "lib/grant", "lib/version", "lib/recall", "force_unlock"
     ];
     ARRAY = ["lib/batch", "lib/each", "lib/hold", "array"];
     TRIAL = ["trial"];

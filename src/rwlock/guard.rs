@@ -50,7 +50,7 @@ impl RwLockReadGuard {
         let reply =
             self.0.acquisition.request(|lock, guard, caller, cx| lock.upgrade(guard, caller, cx));
         Ok(match reply.await? {
-            Reply::Granted(fence, _) => {
+            Reply::Granted(fence, ..) => {
                 Ok(RwLockWriteGuard(RawGuard { fence: full_fence(fence, 0), ..self.0 }))
             }
             _ => Err(self),

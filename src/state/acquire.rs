@@ -209,7 +209,10 @@ impl PendingAcquire {
     /// The lease of a hand-over that names `request`, if the message can be trusted. It may be
     /// late, so the lease counts from when that request left.
     pub(super) fn reserved_lease(&self, request: RequestNumber, cx: &Context) -> Option<Lease> {
-        let asked = self.newest(request).filter(|_| cx.config.backend.trusts_hand_over)?.at;
+        let asked = self.newest(request)?.at;
+        if !cx.config.backend.trusts_hand_over || cx.predates_change(asked) {
+            return None;
+        }
         let reserved = self.spec.options.first_lease().min(RESERVATION);
         Lease::reserved(&self.spec.options, asked, reserved, cx.now)
     }
@@ -249,6 +252,12 @@ impl PendingAcquire {
             Some(_) => cx.now + self.pause_after(&Busy { poll: busy.poll || was_try, ..busy }, cx),
         };
         self.retry = Retry::at(next);
+    }
+
+    /// Takes an answer that counts for nothing, and asks anew at `next`. It gives up its place, since
+    /// a refusal from before says nothing of the lock now.
+    pub(super) fn start_over(&mut self, next: Instant) {
+        (self.stage, self.retry) = (Stage::Ready, Retry::at(next));
     }
 
     /// Takes a failure that trying again may mend.

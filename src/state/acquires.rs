@@ -28,6 +28,8 @@ pub(super) struct Acquires {
     pub busy_at: Option<Instant>,
     /// When it last gave a good answer to a request for the lock, whatever became of that.
     pub answered_at: Option<Instant>,
+    /// When the grace ends, if that answer told of one.
+    pub grace_ends: Option<Instant>,
 }
 
 impl Acquires {

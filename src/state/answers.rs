@@ -10,12 +10,14 @@ use super::id::{HoldId, OpId};
 use super::lease::Lease;
 use super::lock::LockState;
 use super::pending_op::Caller;
+use super::recovery::pause_in_grace;
 use super::wait_queue::Waiter;
 use crate::clock::is_due;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::fence::ServerFence;
+use crate::protocol::grace::ServerTime;
 use crate::protocol::reply::{Busy, Demand, Failure, News, Notice, Outcome, Reply, took_effect};
-use crate::protocol::request::{Grant, Mode, Op, Request, Transfer};
+use crate::protocol::request::{Grant, Kind, Mode, Op, Request, Transfer};
 use crate::protocol::token::HolderToken;
 use crate::telemetry::Event;
 
@@ -33,16 +35,25 @@ impl LockState {
             (Op::Acquire { token, .. }, outcome) => {
                 self.acquire_answered(token, request, outcome, cx)
             }
+            // It may be the answer of a server that has been replaced, and whose data is gone.
+            (_, Ok(_)) if is_pending && cx.predates_change(request.sent) => {
+                self.ops.update(OpId::of(request.id), |op| op.retry.send_by(cx.now));
+            }
+            (op, Ok(Reply::Recovering(left))) if is_pending && op.kind() != Kind::Release => {
+                self.op_met_grace(OpId::of(request.id), left, cx)
+            }
             (_, Ok(reply)) if is_pending => self.op_answered(request, reply, cx),
             (_, Err(failure)) if is_pending => self.op_failed(request, failure, cx),
-            (Op::Transfer { to, purpose: Transfer::Resume, .. }, outcome)
-                if took_effect(&outcome) =>
-            {
-                self.disown(to, cx);
+            (
+                Op::Transfer { to: token, purpose: Transfer::Resume, .. }
+                | Op::Reclaim { grant: Grant { token, .. }, .. },
+                outcome,
+            ) if took_effect(&outcome) => {
+                self.disown(token, cx);
             }
             // One attempt at an upgrade was refused and another was not, so the hold is now
             // stronger than its reader needs.
-            (Op::Convert { grant, to }, Ok(Reply::Granted(fence, _))) => {
+            (Op::Convert { grant, to }, Ok(Reply::Granted(fence, ..))) => {
                 let hold = self.holds.with_token(&grant.token);
                 if let Some(hold) =
                     hold.filter(|it| it.grant == *grant && !it.phase.is_converting())
@@ -65,7 +76,11 @@ impl LockState {
             }
             (News::HandedOver { request, fence, demand }, Some(acquire)) => {
                 match acquire.reserved_lease(request, cx) {
-                    Some(lease) => self.accept(token, fence, lease, demand, cx),
+                    Some(lease) => {
+                        // A place in the queue is the server's time when it was taken.
+                        let queued_at = acquire.queued().map_or(0, |busy| busy.place);
+                        self.accept(token, fence, lease, (demand, queued_at), cx)
+                    }
                     None => acquire.ask_again(cx.now),
                 }
             }
@@ -107,8 +122,14 @@ impl LockState {
         outcome: Outcome,
         cx: &mut Context,
     ) {
-        if outcome.is_ok() {
+        let is_outdated = cx.predates_change(request.sent);
+        if let Ok(reply) = &outcome {
             self.acquires.answered_at = Some(cx.now);
+            if let Reply::Recovering(left) = reply {
+                (self.acquires.grace_ends, self.acquires.busy_at) = (Some(cx.now + *left), None);
+            } else if !is_outdated {
+                self.acquires.grace_ends = None;
+            }
         }
         let Some(acquire) = self.acquires.get_mut(token) else {
             if took_effect(&outcome) {
@@ -118,9 +139,11 @@ impl LockState {
         };
         acquire.answered(&outcome);
         match outcome {
-            Ok(Reply::Granted(fence, demand)) => {
+            Ok(Reply::Recovering(left)) => acquire.start_over(cx.now + pause_in_grace(left)),
+            Ok(_) if is_outdated => acquire.start_over(cx.now),
+            Ok(Reply::Granted(fence, demand, at)) => {
                 let lease = Lease::granted(&acquire.spec.options, request.sent, cx.origin);
-                self.accept(token, fence, lease, demand, cx);
+                self.accept(token, fence, lease, (demand, at), cx);
             }
             Ok(Reply::Busy(busy)) => self.found_busy(token, request, busy, cx),
             Err(Failure { error, .. }) if error.is_worth_repeating() => {
@@ -154,13 +177,13 @@ impl LockState {
         token: &HolderToken,
         fence: ServerFence,
         lease: Lease,
-        demand: Demand,
+        (demand, at): (Demand, ServerTime),
         cx: &mut Context,
     ) {
         let Some(acquire) = self.acquires.get_mut(token) else { return };
         let spec = acquire.spec;
         let grant = Grant { token: token.clone(), fence, mode: spec.mode };
-        let hold = Hold::new(grant, spec, lease, demand.max(acquire.least_demand), cx);
+        let hold = Hold::new(grant, spec, lease, (demand.max(acquire.least_demand), at), cx);
         if hold.expires(cx) <= cx.now {
             return acquire.granted_too_late(cx);
         }
@@ -187,7 +210,9 @@ impl LockState {
         }
         if error.kind() == ErrorKind::Conflict {
             return match request.op {
-                Op::Renew { .. } => self.op_answered(request, Reply::NotHeld, cx),
+                Op::Renew { .. } | Op::Reclaim { .. } => {
+                    self.op_answered(request, Reply::NotHeld, cx)
+                }
                 _ => self.abandon(id, error, cx),
             };
         }
@@ -208,7 +233,18 @@ impl LockState {
         if is_not_held && request.op.kind().is_renewal() && is_converting {
             return; // The fence may have changed. It is sent again once the new one is known.
         }
+        // It stays pending until the server has said whether this is a grace.
+        if let (Op::Renew { .. } | Op::Describe { .. }, Some(hold)) = (&request.op, hold)
+            && is_not_held
+            && cx.config.reclaims
+            && !hold.holders.is_empty()
+        {
+            return self.reclaim(hold.id, cx);
+        }
         let Some(mut op) = self.take_op(id, cx) else { return };
+        if cx.config.reclaims && !is_not_held && !op.is_repetition {
+            cx.recovery.recent.note(&self.key, &request.op, cx.now);
+        }
         if is_not_held {
             self.undo_transfer(&request.op, cx);
         }
@@ -236,7 +272,8 @@ impl LockState {
                 let resumes = |caller: &mut Caller| matches!(caller, Caller::Resumes(..));
                 if let Some(Caller::Resumes(waiter, fence)) = op.caller.take_if(resumes) {
                     let grant = Grant { token: to.clone(), ..grant.clone() };
-                    self.resumed(grant, fence, waiter, request.sent, cx);
+                    let at = if let Reply::Confirmed(at) = reply { at } else { 0 };
+                    self.resumed(grant, fence, waiter, (request.sent, at), cx);
                 }
                 Ok(reply)
             }
@@ -256,24 +293,31 @@ impl LockState {
     ) -> Result<Reply> {
         let ending = match (&request.op, &reply) {
             (_, Reply::NotHeld) => Ending::Lost(Loss::Removed, "the server no longer has it"),
-            (Op::Renew { lease: length, .. }, _) => {
+            (Op::Renew { lease: length, .. } | Op::Reclaim { lease: length, .. }, _) => {
+                let is_reclaim = request.op.kind() == Kind::Reclaim;
                 let is_in_time = self.holds.update(id, cx, |hold, cx| {
-                    if matches!(reply, Reply::Recalled) {
+                    if let Reply::Confirmed(at) | Reply::Recalled(at) = reply {
+                        hold.confirmed = hold.confirmed.max(at);
+                    }
+                    if matches!(reply, Reply::Recalled(_)) {
                         hold.phase.stop_lingering();
                     }
                     hold.change_lease(cx, |lease| {
                         lease.prolonged(request.sent, *length);
-                        if is_scheduled {
+                        if is_scheduled && !is_reclaim {
                             lease.plan_renewal(request.sent, *length, cx.origin);
                         }
                     })
                 });
                 if is_in_time == Some(true) {
+                    if is_reclaim {
+                        self.reclaimed(id, cx);
+                    }
                     return Ok(reply);
                 }
                 Ending::Lost(Loss::Expired, "its renewal came too late")
             }
-            (Op::Convert { to, .. }, &Reply::Granted(fence, _)) => {
+            (Op::Convert { to, .. }, &Reply::Granted(fence, ..)) => {
                 self.converted(id, Some((*to, fence)), cx);
                 if *to == Mode::Write {
                     self.upgraded(id, cx);
@@ -330,12 +374,12 @@ impl LockState {
         grant: Grant,
         fence: i64,
         waiter: Box<Waiter>,
-        sent: Instant,
+        (sent, at): (Instant, ServerTime),
         cx: &mut Context,
     ) {
         let spec = waiter.spec.hold;
         let lease = Lease::granted(&spec.options, sent, cx.origin);
-        let mut hold = Hold::new(grant, spec, lease, Demand::Hurried, cx);
+        let mut hold = Hold::new(grant, spec, lease, (Demand::Hurried, at), cx);
         if hold.expires(cx) <= cx.now || self.holds.has_stand_in() {
             waiter.deny(Error::lost().into(), cx);
             return self.tell_server(hold, Ending::Unneeded, None, cx);

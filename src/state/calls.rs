@@ -14,7 +14,7 @@ use super::spec::{AcquireSpec, LeaseOptions, WaitPolicy};
 use super::wait_queue::Waiter;
 use crate::error::{Error, Result};
 use crate::protocol::reply::{Busy, Reply, SeenWaiter, Snapshot};
-use crate::protocol::request::{Detail, Grant, Mode, Op, Retention, Transfer};
+use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Retention, Transfer};
 use crate::protocol::token::{Flags, HolderToken};
 use crate::telemetry::Event;
 
@@ -65,6 +65,9 @@ impl LockState {
         caller: ReplyTo,
         cx: &mut Context,
     ) {
+        if let Op::Record { action: RecordAction::Remove, .. } = op {
+            cx.recovery.recent.forget_completions(&self.key);
+        }
         let op = PendingOp::new(op, Some(caller), cx);
         let caller_leaves = limit.map_or(op.caller_leaves, |limit| cx.now + limit);
         self.ops.start(PendingOp { caller_leaves, ..op });

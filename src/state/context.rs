@@ -1,5 +1,6 @@
 //! What the lock states of one client share: its settings, the time, and the effects they ask for.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,10 @@ use tokio::sync::oneshot;
 use super::guard_state::{GuardState, Loss};
 use super::id::{HoldId, Serial};
 use super::load::Load;
+use super::recent::Recent;
 use crate::backend::Capabilities;
 use crate::error::{Error, Result};
+use crate::protocol::grace::Stake;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
@@ -26,6 +29,8 @@ pub(crate) struct Config {
     pub turn: Option<Duration>,
     pub response_timeout: Duration,
     pub outage_limit: Duration,
+    /// Whether a server that loses data keeps a grace, in which holds are reclaimed.
+    pub reclaims: bool,
     pub backend: Capabilities,
 }
 
@@ -46,12 +51,27 @@ pub(crate) struct Effects {
     pub broken: Vec<(Members, Loss)>,
 }
 
+/// What a client needs in case a server loses data.
+#[derive(Debug, Default)]
+pub(crate) struct Recovery {
+    pub recent: Recent,
+    /// When a server last changed. The answer to an earlier request may be the old server's.
+    pub changed_at: Option<Instant>,
+    /// How many holds the client has, and how many of those are in doubt since that change.
+    pub(super) holds: usize,
+    pub(super) in_doubt: usize,
+    /// What became of those that were in doubt, since the last report.
+    pub(super) reclaimed: u64,
+    pub(super) lost: u64,
+}
+
 #[derive(Debug)]
 pub(crate) struct Context {
     pub now: Instant,
     pub config: Config,
     pub effects: Effects,
     pub load: Load,
+    pub recovery: Recovery,
     pub random: fastrand::Rng,
     /// The error for a server that does not answer.
     pub(super) silence: Error,
@@ -76,6 +96,7 @@ impl Context {
             config,
             effects: Effects::default(),
             load: Load::new(config.response_timeout, now),
+            recovery: Recovery::default(),
             random: fastrand::Rng::with_seed(seed),
             silence: Error::silence().at(server),
             origin: now,
@@ -92,6 +113,31 @@ impl Context {
         let lowest = self.round_trip - self.round_trip / 8;
         self.round_trip = sample.clamp(lowest, self.round_trip * 2 + Duration::from_millis(50));
         self.last_round_trip = sample;
+    }
+
+    /// What the client has that a grace is for.
+    pub(crate) fn stake(&mut self) -> Stake {
+        self.recovery.recent.prune(self.now);
+        match &self.recovery {
+            Recovery { in_doubt: 1.., .. } if self.load.renewals_wait() => Stake::Backlog,
+            Recovery { holds: 1.., .. } => Stake::Holds,
+            Recovery { recent, .. } if !recent.is_empty() => Stake::RecentEndings,
+            _ => Stake::None,
+        }
+    }
+
+    /// Reports what became of the holds that were in doubt, once none is left.
+    pub(crate) fn report_recovery(&mut self) {
+        let Recovery { in_doubt, reclaimed, lost, .. } = &mut self.recovery;
+        if *in_doubt == 0 && *reclaimed + *lost > 0 {
+            let event = Event::Recovered { reclaimed: take(reclaimed), lost: take(lost) };
+            self.report(event);
+        }
+    }
+
+    /// Whether a request left before the last change of a server.
+    pub(super) fn predates_change(&self, sent: Instant) -> bool {
+        Some(sent) < self.recovery.changed_at
     }
 
     /// An id that is newer than all before it, of whatever kind.

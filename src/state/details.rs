@@ -81,6 +81,14 @@ impl Details {
         }
     }
 
+    /// Takes note that the server may have lost what was reported.
+    pub(super) fn report_all_again(&mut self, now: Instant) {
+        if let Some(reports) = &mut self.reports {
+            (reports.through, self.due) = (None, Some(now));
+            reports.added.clear();
+        }
+    }
+
     pub(super) fn answered(&mut self) {
         self.reports.get_or_insert_default().is_under_way = false;
     }

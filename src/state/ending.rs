@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::context::{Context, ReplyTo};
 use super::guard_state::Loss;
-use super::hold::Hold;
+use super::hold::{Hold, Standing};
 use super::id::{HoldId, OpId};
 use super::lock::LockState;
 use super::pending_op::PendingOp;
@@ -48,7 +48,7 @@ impl Ending {
     /// The request that tells the server, if one is needed.
     fn request(self, hold: Hold, caller: Option<ReplyTo>, cx: &mut Context) -> Option<PendingOp> {
         let (lasts, has_details) = (hold.lasts(cx.now), hold.details.exist());
-        let Hold { grant, lease, keep, .. } = hold;
+        let Hold { grant, lease, keep, confirmed, .. } = hold;
         Some(match (self, keep.filter(|keep| keep.until > cx.now)) {
             (Self::RanOut(_), _) => return None,
             (Self::Unneeded | Self::Shutdown, Some(keep)) => {
@@ -58,7 +58,8 @@ impl Ending {
                 PendingOp { matters_until: Some(keep.until), ..PendingOp::new(op, caller, cx) }
             }
             (Self::Unneeded | Self::Shutdown | Self::Lost(..), _) => {
-                let op = Op::Release { token: grant.token, has_details };
+                let op =
+                    Op::Release { token: grant.token, has_details, confirmed: Some(confirmed) };
                 PendingOp::freeing(op, lasts, caller, cx)
             }
             (Self::Detached(to), _) => {
@@ -66,7 +67,7 @@ impl Ending {
                 PendingOp::new(Op::Transfer { grant, to, lease, purpose, has_details }, caller, cx)
             }
             (Self::Completed { remember, retention }, _) => {
-                let op = Op::Complete { grant, remember, retention, has_details };
+                let op = Op::Complete { grant, remember, retention, has_details, confirmed };
                 PendingOp::freeing(op, lasts, caller, cx)
             }
         })
@@ -91,6 +92,7 @@ impl LockState {
         let Some(hold) = self.holds.remove(id, loss, cx) else {
             return cx.reply(caller, Err(Error::lost()));
         };
+        cx.recovery.lost += u64::from(hold.standing == Standing::InDoubt && cause.is_some());
         for mut op in hold.ops.iter().filter_map(|&op| self.ops.remove(op)) {
             op.tell(Err(Error::lost()), cx);
         }

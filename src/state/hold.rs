@@ -9,7 +9,7 @@ use super::details::Details;
 use super::guard_state::Place;
 use super::holder::{Group, Holders, LocalHolder};
 use super::id::{HoldId, HolderId, OpId};
-use super::lease::Lease;
+use super::lease::{Lease, padded};
 use super::phase::Phase;
 use super::spec::{AcquireSpec, HoldSpec, LeaseOptions};
 use super::turn::{Linger, Turn};
@@ -17,6 +17,7 @@ use super::wait_queue::Waiter;
 use crate::clock::{earliest, is_due};
 use crate::owner::RequestId;
 use crate::protocol::fence::{ServerFence, WRITERS_PER_GRANT, full_fence};
+use crate::protocol::grace::ServerTime;
 use crate::protocol::reply::{Demand, SeenHold};
 use crate::protocol::request::{Grant, Mode, Op};
 
@@ -27,6 +28,9 @@ pub(super) struct Hold {
     /// The kind of hold that it is. The lease in it is the longest that the server was asked for.
     pub spec: HoldSpec,
     pub lease: Lease,
+    /// The server's time when it last said that it has the hold.
+    pub confirmed: ServerTime,
+    pub standing: Standing,
     pub phase: Phase,
     pub holders: Holders,
     pub details: Details,
@@ -36,6 +40,15 @@ pub(super) struct Hold {
     granted: Instant,
     /// How many writers have had a fence from its grant.
     fences_used: u16,
+}
+
+/// Whether the server is taken to have a hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Trusted,
+    /// The server may have lost data, and the hold is being reclaimed. Its guards go on meanwhile,
+    /// since nobody else can get the lock in a grace.
+    InDoubt,
 }
 
 /// What `unlock_after` asked for: the server is to keep the lock after the hold's last guard goes.
@@ -58,7 +71,7 @@ impl Hold {
         grant: Grant,
         spec: HoldSpec,
         lease: Lease,
-        demand: Demand,
+        (demand, confirmed): (Demand, ServerTime),
         cx: &mut Context,
     ) -> Self {
         let turn = Turn::new(&spec.options, demand, cx);
@@ -68,6 +81,8 @@ impl Hold {
         };
         let mut hold = Self {
             id: HoldId::of(&grant.token),
+            confirmed: confirmed.max(grant.fence),
+            standing: Standing::Trusted,
             grant,
             spec,
             lease,
@@ -245,6 +260,13 @@ impl Hold {
         Op::Renew { grant: self.grant.clone(), lease, has_details, lingers }
     }
 
+    /// The request that has the server keep it as long as its guards count on, or a renewal would.
+    pub(super) fn reclaim(&self, now: Instant) -> Op {
+        let lease = self.lease.next_length(now).max(padded(self.lease.deadline() - now));
+        let (confirmed, any_fence) = (self.confirmed, self.phase.is_converting());
+        Op::Reclaim { grant: self.grant.clone(), lease, confirmed, any_fence }
+    }
+
     /// Starts a report of its details, if there is news.
     pub(super) fn start_report(&mut self, now: Instant) -> Option<Op> {
         let (age, lease) = (now - self.granted, self.lease.next_length(now));
@@ -260,7 +282,7 @@ impl Hold {
     /// Takes on the mode and fence that the server gave it.
     pub(super) fn converted(&mut self, mode: Mode, fence: ServerFence, now: Instant) {
         self.grant = Grant { token: self.grant.token.clone(), fence, mode };
-        (self.granted, self.fences_used) = (now, 0);
+        (self.granted, self.fences_used, self.confirmed) = (now, 0, self.confirmed.max(fence));
         self.details.changed(now);
     }
 

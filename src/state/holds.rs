@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::context::Context;
 use super::guard_state::{GuardState, Loss, Place, Validity};
-use super::hold::Hold;
+use super::hold::{Hold, Standing};
 use super::holder::LocalHolder;
 use super::id::{HoldId, HolderId};
 use super::maps::TimedMap;
@@ -73,6 +73,8 @@ impl Totals {
             self.unused.push(hold.id);
         }
         cx.idle_holds += usize::from(hold.phase.is_idle());
+        cx.recovery.holds += 1;
+        cx.recovery.in_doubt += usize::from(hold.standing == Standing::InDoubt);
     }
 
     fn subtract(&mut self, hold: &Hold, cx: &mut Context) {
@@ -81,6 +83,8 @@ impl Totals {
             self.unused.retain(|other| *other != hold.id);
         }
         cx.idle_holds -= usize::from(hold.phase.is_idle());
+        cx.recovery.holds -= 1;
+        cx.recovery.in_doubt -= usize::from(hold.standing == Standing::InDoubt);
     }
 }
 

@@ -36,7 +36,7 @@ impl Class {
 
     pub(super) fn of(op: &Op) -> Self {
         match op {
-            Op::Renew { .. } => Self::Renewal,
+            Op::Renew { .. } | Op::Reclaim { .. } => Self::Renewal,
             Op::Acquire { .. } => Self::Acquire,
             _ => Self::Routine,
         }
@@ -82,6 +82,10 @@ impl Load {
             (self.debt, self.debt_counted_at) = (self.debt(now), now);
             self.renewals_wait = renewals_wait;
         }
+    }
+
+    pub(super) fn renewals_wait(&self) -> bool {
+        self.renewals_wait
     }
 
     pub(crate) fn has_room(&mut self, class: Class, is_repeat: bool, now: Instant) -> bool {

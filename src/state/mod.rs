@@ -12,7 +12,7 @@
 //!
 //! Start with `lock`, which has the steps that follow every event. The events are the `calls` of
 //! tasks and guards, and the backend's `answers`. A guard begins in `admission`, and a hold ends in
-//! `ending`.
+//! `ending`. `recovery` is for a server that may have lost data.
 
 mod acquire;
 mod acquires;
@@ -34,6 +34,8 @@ mod maps;
 mod pending_op;
 mod pending_ops;
 mod phase;
+mod recent;
+mod recovery;
 mod retry;
 mod spec;
 mod timeout;

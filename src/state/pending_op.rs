@@ -35,6 +35,8 @@ pub(super) struct PendingOp {
     pub matters_until: Option<Instant>,
     /// No wait for an answer or before a retry is longer, so that a lease has room for several.
     pub pace: Duration,
+    /// An earlier operation did the same, and is among the client's recent endings already.
+    pub is_repetition: bool,
 }
 
 #[derive(Debug)]
@@ -59,6 +61,7 @@ impl PendingOp {
             caller_leaves: cx.now + wait,
             matters_until: Some(cx.now),
             pace: cx.config.response_timeout,
+            is_repetition: false,
         }
     }
 
@@ -71,6 +74,11 @@ impl PendingOp {
     ) -> Self {
         let pending = Self::new(op, caller, cx);
         Self { matters_until: Some(pending.caller_leaves.max(cx.now + lasts)), ..pending }
+    }
+
+    /// One that is sent again for a server that may have forgotten it, which is only worth a grace.
+    pub(super) fn repeating(op: Op, cx: &mut Context) -> Self {
+        Self { is_repetition: true, ..Self::freeing(op, Duration::ZERO, None, cx) }
     }
 
     pub(super) fn class(&self) -> Class {

@@ -76,7 +76,8 @@ impl PendingOps {
 
     /// Removes a token that no guard has had from the server, where it may last for `lasts`.
     pub(super) fn release_token(&mut self, token: HolderToken, lasts: Duration, cx: &mut Context) {
-        self.start(PendingOp::freeing(Op::Release { token, has_details: false }, lasts, None, cx));
+        let op = Op::Release { token, has_details: false, confirmed: None };
+        self.start(PendingOp::freeing(op, lasts, None, cx));
     }
 
     pub(super) fn update<R>(
@@ -143,11 +144,12 @@ impl PendingOps {
 
 fn send(op: &mut PendingOp, key: &Key, holds: &mut Holds, cx: &mut Context) {
     // A repeat must not reach further past the lease's cap than the first attempt would have.
-    if let (Op::Renew { .. }, Some(hold), true) = (&op.op, op.hold, op.is_scheduled())
-        && let Some(renewal) =
-            holds.update(hold, cx, |hold, cx| hold.renewal(hold.lease.next_length(cx.now)))
-    {
-        op.op = renewal;
+    if let Some(hold) = op.hold.filter(|_| op.is_scheduled()) {
+        holds.update(hold, cx, |hold, cx| match op.op {
+            Op::Renew { .. } => op.op = hold.renewal(hold.lease.next_length(cx.now)),
+            Op::Reclaim { .. } => op.op = hold.reclaim(cx.now),
+            _ => {}
+        });
     }
     let stale_after = op.retry.attempt(cx.resend_after().min(op.pace), op.pace, cx.now);
     op.possible_runs += 1;

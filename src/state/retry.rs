@@ -84,6 +84,11 @@ impl Retry {
         self.fault = Some(error);
     }
 
+    /// Takes an answer that says when to ask again, and what to tell a caller who cannot wait.
+    pub(super) fn postpone(&mut self, reason: Error, until: Instant) {
+        *self = Self { fault: Some(reason), ..Self::at(until) };
+    }
+
     pub(super) fn send_at(&mut self, due: Instant) {
         self.next = Next::At(due);
     }

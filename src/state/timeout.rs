@@ -3,6 +3,7 @@
 //! | At the waiter's last limit | It gets |
 //! |---|---|
 //! | the last attempt failed | that error |
+//! | the server is in its grace | `Recovering` |
 //! | the lock was taken during the wait, and the server is answering | busy |
 //! | the server is answering, but the client has not got to this waiter | `Overloaded` |
 //! | the server has granted, but its replicas have not confirmed | `NotReplicated` |
@@ -20,6 +21,7 @@ use super::load::Class;
 use super::wait_queue::{Limit, WaitQueue, Waiter};
 use crate::clock::is_due;
 use crate::error::{Error, ErrorKind};
+use crate::protocol::grace::DEFAULT_GRACE;
 use crate::protocol::request::{Mode, Request};
 
 /// The waiters to turn away.
@@ -46,7 +48,8 @@ impl Timeouts<'_> {
             // quadratic time, so a limit is looked at only when it can end a wait.
             let is_blocked = self.holds.exclude(&first.spec.hold);
             let limits = [
-                (is_blocked || self.says_busy(Rank::LAST)).then_some(Limit::Busy),
+                (is_blocked || self.says_busy(Rank::LAST) || self.grace_ends().is_some())
+                    .then_some(Limit::Busy),
                 self.fault().filter(|_| !is_blocked).map(|_| Limit::Fault),
                 Some(Limit::Last),
             ];
@@ -93,6 +96,12 @@ impl Timeouts<'_> {
             Some(self.error(waiter).into())
         } else if in_the_way.any(|it| self.holds.exclude(&it.spec.hold)) {
             gives_up.then_some(Denial::Busy)
+        } else if let Some(ends) = self.grace_ends() {
+            let cannot_wait = match waiter.is_try {
+                true => ends > waiter.since + DEFAULT_GRACE + self.cx.resend_after() * 2,
+                false => is_due(waiter.until, now),
+            };
+            cannot_wait.then(|| Error::recovering(ends - now).into())
         } else if gives_up && self.says_busy(waiter.rank()) {
             Some(Denial::Busy)
         } else if is_due(waiter.until_fault, now) && self.fault().is_some() {
@@ -141,6 +150,11 @@ impl Timeouts<'_> {
     fn says_busy(&self, rank: Rank) -> bool {
         let is_queued = |it: &PendingAcquire| it.queued().is_some() && !is_in_own_way(it, rank);
         self.acquires.first().is_some_and(is_queued) && self.is_answering()
+    }
+
+    /// When the grace ends, if that was the last word of a server that is still answering.
+    fn grace_ends(&self) -> Option<Instant> {
+        self.acquires.grace_ends.filter(|_| self.is_answering())
     }
 
     fn is_answering(&self) -> bool {

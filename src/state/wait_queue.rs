@@ -37,6 +37,8 @@ pub(super) struct Waiter {
     pub until_fault: Option<Instant>,
     pub until: Option<Instant>,
     pub lane: Lane,
+    /// It waits for one answer from the server, and for that it waits out a short grace.
+    pub is_try: bool,
     is_hurried: bool,
 }
 
@@ -72,6 +74,7 @@ impl Waiter {
             until_fault,
             until,
             lane: if let WaitPolicy::LocallyFor(_) = policy { Lane::Local } else { Lane::Server },
+            is_try: matches!(policy, WaitPolicy::Try),
             is_hurried: policy.is_hurried(),
         })
     }

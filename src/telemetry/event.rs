@@ -34,6 +34,15 @@ pub(crate) enum Event {
     Reconnecting {
         server: String,
     },
+    GraceBegan {
+        server: String,
+        left: Duration,
+    },
+    /// Every hold that was in doubt after a server's change has been reclaimed, lost or released.
+    Recovered {
+        reclaimed: u64,
+        lost: u64,
+    },
     MayEvict {
         server: String,
         policy: String,

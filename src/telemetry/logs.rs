@@ -106,6 +106,13 @@ fn write(event: &Event, span: &Span) {
         Event::Reconnecting { server } => {
             info!(target: "redlatch", server, "connection lost, reconnecting");
         }
+        Event::GraceBegan { server, left } => info!(
+            target: "redlatch", server, ?left,
+            "the server is new or may have lost data, and grants nothing until its grace ends"
+        ),
+        Event::Recovered { reclaimed, lost } => {
+            info!(target: "redlatch", reclaimed, lost, "holds were reclaimed from a changed server");
+        }
         Event::MayEvict { server, policy } => warn!(
             target: "redlatch", server, policy,
             "the eviction policy can remove a held lock, so locks are refused once memory is nearly full"

@@ -15,6 +15,9 @@ pub(super) struct Meters {
     contended: u64,
     lost: u64,
     reconnects: u64,
+    graces: u64,
+    reclaimed: u64,
+    not_reclaimed: u64,
     dropped: u64,
 }
 
@@ -28,6 +31,11 @@ impl Meters {
             Event::Contended { .. } => self.contended += 1,
             Event::Lost { .. } => self.lost += 1,
             Event::Reconnecting { .. } => self.reconnects += 1,
+            Event::GraceBegan { .. } => self.graces += 1,
+            Event::Recovered { reclaimed, lost } => {
+                self.reclaimed += reclaimed;
+                self.not_reclaimed += lost;
+            }
             _ => {}
         }
     }
@@ -41,6 +49,9 @@ impl Batch for Meters {
             ("redlatch_contended_total", self.contended),
             ("redlatch_lost_total", self.lost),
             ("redlatch_reconnects_total", self.reconnects),
+            ("redlatch_graces_total", self.graces),
+            ("redlatch_reclaimed_total", self.reclaimed),
+            ("redlatch_not_reclaimed_total", self.not_reclaimed),
         ];
         for (name, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
             contain(|| metrics::counter!(name).increment(count));

@@ -19,7 +19,7 @@ use crate::protocol::request::Request;
 use crate::sync::Mutex;
 
 /// Names the server in messages and reports.
-const ADDRESS: &str = "in memory";
+pub(super) const ADDRESS: &str = "in memory";
 
 #[derive(Clone)]
 pub(super) struct Connection {

@@ -21,13 +21,14 @@ mod state;
 use std::fmt;
 use std::sync::Arc;
 
-use connection::Connection;
+use connection::{ADDRESS, Connection};
 use state::{Reach, State};
 
 use crate::backend::EventSink;
 use crate::client::{Client, ClientBuilder};
 use crate::driver::Driver;
 use crate::sync::Mutex;
+use crate::telemetry::Event;
 
 /// One primary in memory, which runs the same Lua scripts as a real server.
 ///
@@ -53,7 +54,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// An empty server that is running.
+    /// An empty server that is running, with no grace to wait for.
     pub fn new() -> Self {
         Self::default()
     }
@@ -82,7 +83,17 @@ impl Server {
         self.set_running(true);
     }
 
-    /// Removes all data, as a failover to an empty replica would. Fences keep rising.
+    /// Starts the server anew with no data, whether it was running or stopped.
+    ///
+    /// A [grace](ClientBuilder::recovery_grace) begins, and every client that can reach the server
+    /// reclaims its holds at once. One that is [cut off](Self::cut) for the whole grace loses them.
+    pub fn restart(&self) {
+        self.set_running(false);
+        self.state.lock().restart();
+        self.set_running(true);
+    }
+
+    /// Takes every lock and record away with no grace, as an eviction would. Fences keep rising.
     ///
     /// A holder finds out at its next renewal. Until then, another client can hold its lock too.
     pub fn wipe(&self) {
@@ -135,13 +146,31 @@ impl Server {
             id = client_id.to_owned();
             Arc::new(Connection::new(&self.state, client_id, names))
         });
-        self.state.lock().add_client(id, &client.options.client.names, driver(&client));
+        self.state.lock().add_client(
+            id,
+            &client.options.client.names,
+            builder.grace,
+            driver(&client),
+        );
         client
     }
 
     fn set_running(&self, is_running: bool) {
         let affected = self.state.lock().set_running(is_running);
         affected.into_iter().for_each(EventSink::missed_notices);
+        self.let_all_look();
+    }
+
+    fn let_all_look(&self) {
+        let findings = self.state.lock().let_all_look();
+        for (driver, finding, left) in findings {
+            if let Some(left) = left.filter(|_| finding.has_begun) {
+                driver.reporter().report(Event::GraceBegan { server: ADDRESS.to_owned(), left });
+            }
+            if finding.may_have_forgotten {
+                driver.server_changed(&|_| true);
+            }
+        }
     }
 
     #[track_caller]
@@ -149,6 +178,7 @@ impl Server {
         let has_changed = self.state.lock().set_reach(driver(client), reach);
         if has_changed.expect("the client was not made by this `testing::Server`") {
             driver(client).clone().missed_notices();
+            self.let_all_look();
         }
     }
 }

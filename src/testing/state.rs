@@ -5,14 +5,17 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use crate::backend::grace_watch::{Finding, GraceWatch};
 use crate::backend::scripted::{Node, Store};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
+use crate::protocol::grace::Stake;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
@@ -28,6 +31,8 @@ pub(super) struct State {
     started_micros: u64,
     calls_since_wipe: u64,
     clients_made: u64,
+    /// Until then, no client has a grace to wait for.
+    has_restarted: bool,
     /// By their ids.
     peers: BTreeMap<String, Peer>,
 }
@@ -36,6 +41,9 @@ pub(super) struct State {
 pub(super) struct Peer {
     pub driver: Weak<Driver>,
     pub reach: Reach,
+    names: Namespace,
+    /// `None` if the client keeps no grace.
+    grace: Option<GraceWatch>,
     pub inbox: Vec<Notice>,
     pub has_notices: Arc<Notify>,
     /// The task that fires the client's timers and hands it the inbox.
@@ -59,6 +67,7 @@ impl Default for State {
             started_micros: FIRST_MICROS,
             calls_since_wipe: 0,
             clients_made: 0,
+            has_restarted: false,
             peers: BTreeMap::new(),
         }
     }
@@ -70,12 +79,25 @@ impl State {
         self.clients_made
     }
 
-    pub(super) fn add_client(&mut self, id: String, names: &Namespace, driver: &Arc<Driver>) {
+    pub(super) fn add_client(
+        &mut self,
+        id: String,
+        names: &Namespace,
+        grace: Duration,
+        driver: &Arc<Driver>,
+    ) {
         self.peers.retain(|_, peer| peer.driver.strong_count() > 0);
-        self.node.add_client(&id, names);
+        self.node.add_client(&id, names, grace);
+        if !self.has_restarted {
+            self.node.skip_grace(names);
+        }
         self.node.set_listening(&id, true);
         let (driver, (inbox, has_notices, task)) = (Arc::downgrade(driver), Default::default());
-        self.peers.insert(id, Peer { driver, reach: Reach::Connected, inbox, has_notices, task });
+        let (reach, names) = (Reach::Connected, names.clone());
+        let grace = (!grace.is_zero()).then(|| GraceWatch::new(grace));
+        self.peers
+            .insert(id.clone(), Peer { driver, reach, names, grace, inbox, has_notices, task });
+        self.look(&id);
     }
 
     pub(super) fn peer(&mut self, id: &str) -> Option<&mut Peer> {
@@ -112,7 +134,36 @@ impl State {
         connected.filter_map(|peer| peer.driver.upgrade()).collect()
     }
 
+    /// Removes the data, in a way that no client takes for a reason to begin a grace.
     pub(super) fn wipe(&mut self) {
+        self.empty();
+        self.has_restarted = false;
+        self.peers.values().for_each(|peer| self.node.skip_grace(&peer.names));
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.empty();
+        self.node.begin_new_run();
+        self.has_restarted = true;
+    }
+
+    /// Has every client that can reach the server look at the record of the grace. Returns each
+    /// with what it found, and how much is left of the grace.
+    pub(super) fn let_all_look(&mut self) -> Vec<(Arc<Driver>, Finding, Option<Duration>)> {
+        let ids: Vec<_> = self.peers.keys().cloned().collect();
+        ids.iter().filter_map(|id| self.look(id)).collect()
+    }
+
+    fn look(&mut self, id: &str) -> Option<(Arc<Driver>, Finding, Option<Duration>)> {
+        self.check_reachable(id).ok()?;
+        let (clock, now) = (self.clock_micros(), Instant::now().into_std());
+        let Peer { driver, grace: Some(watch), .. } = self.peers.get_mut(id)? else { return None };
+        let sighting = self.node.look(id, watch.look(true, Stake::None), clock)?;
+        let finding = watch.observe(sighting, (now, now), Stake::None);
+        Some((driver.upgrade()?, finding, watch.left(now)))
+    }
+
+    fn empty(&mut self) {
         *self.node.data_mut() = Store::default();
         // With the counter gone, only the clock keeps fences rising, and a paused one would not.
         // Each call can have put the counter a microsecond ahead of it.

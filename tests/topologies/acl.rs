@@ -10,17 +10,17 @@ use crate::failover::Service;
 use crate::support::*;
 
 /// Runs the line in the docs, followed by more rules.
-fn add_user(server: &Server, more: &[&str]) {
+pub fn add_user(server: &Server, more: &[&str]) {
     let mut docs = include_str!("../../docs/topologies.md").lines();
     let line = docs.find(|line| line.starts_with("ACL SETUSER")).expect("the docs have the line");
     server.run(&line.split_whitespace().chain(more.iter().copied()).collect::<Vec<_>>());
 }
 
-fn as_user() -> ClientBuilder {
+pub fn as_user() -> ClientBuilder {
     Client::builder().credentials(Credentials::new("redlatch", "PASSWORD"))
 }
 
-fn assert_nothing_denied(server: &Server) {
+pub fn assert_nothing_denied(server: &Server) {
     let denials: Vec<HashMap<String, Value>> = server.cmd(&["ACL", "LOG"]);
     let denied: Vec<_> = denials.iter().map(|denial| &denial["object"]).collect();
     assert!(denied.is_empty(), "{denied:?}");

@@ -50,7 +50,7 @@ impl Service {
         self.front.retarget(self.replica.port());
     }
 
-    fn crash(&self) {
+    pub fn crash(&self) {
         self.promote_replica();
         self.primary.kill();
     }

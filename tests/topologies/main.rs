@@ -15,6 +15,7 @@ mod polling;
 mod primitives;
 mod provider;
 mod quorum;
+mod recovery;
 mod replicas;
 mod sentinel;
 mod sharding_proxy;

@@ -47,16 +47,19 @@ impl<'a> Votes<'a> {
         let reply = match op {
             _ if !has_quorum => None,
             Op::Acquire { .. } if self.ayes() >= self.majority() => self.grant(),
+            Op::Acquire { .. } if self.ayes() + self.noes() < self.majority() => self.recovering(),
             Op::Acquire { .. } => Some(Reply::Busy(self.busy())),
             Op::Inspect => Some(Reply::Seen(Box::new(self.snapshot()))),
             Op::Array { count, .. } => Some(Reply::Count(self.count(*count))),
+            Op::ForceUnlock { .. } if self.recovering().is_some() => self.recovering(),
             Op::ForceUnlock { .. } if self.is_defeated() => Some(Reply::Outdated),
             _ if self.is_defeated() => Some(Reply::NotHeld),
             // Nothing is left on a majority, whether or not all of that had it.
             Op::Release { .. } | Op::ReleaseTicket { .. } | Op::ForceUnlock { .. } => {
                 Some(Reply::Done)
             }
-            _ => (self.ayes() >= self.majority()).then_some(Reply::Done),
+            _ if self.ayes() >= self.majority() => Some(self.confirmation()),
+            _ => self.recovering(),
         };
         reply.ok_or_else(|| Failure {
             error: no_majority(self.failures().map(|failure| &failure.error), self.0.len()),
@@ -77,27 +80,42 @@ impl<'a> Votes<'a> {
     }
 
     fn ayes(&self) -> usize {
-        self.replies().filter(|reply| matches!(reply, Reply::Granted(..) | Reply::Done)).count()
+        let is_aye =
+            |it: &&Reply| matches!(it, Reply::Granted(..) | Reply::Done | Reply::Confirmed(_));
+        self.replies().filter(is_aye).count()
     }
 
-    /// Whether so many said no that the rest are no majority. Silence is not a no.
+    fn noes(&self) -> usize {
+        let is_no = |it: &&Reply| matches!(it, Reply::Busy(_) | Reply::NotHeld | Reply::Outdated);
+        self.replies().filter(is_no).count()
+    }
+
+    /// Whether so many said no that the rest are no majority. Silence or a grace is not a no.
     fn is_defeated(&self) -> bool {
-        let noes = self
-            .replies()
-            .filter(|reply| matches!(reply, Reply::Busy(_) | Reply::NotHeld | Reply::Outdated))
-            .count();
-        noes > self.0.len() - self.majority() && self.replies().count() >= self.majority()
+        self.noes() > self.0.len() - self.majority() && self.replies().count() >= self.majority()
     }
 
     /// The largest fence that any server drew, and the keenest demand that any saw.
     fn grant(&self) -> Option<Reply> {
         let grants = self.replies().filter_map(|reply| match *reply {
-            Reply::Granted(fence, demand) => Some((fence, demand)),
+            Reply::Granted(fence, demand, at) => Some((fence, demand, at)),
             _ => None,
         });
-        let (fence, demand) =
-            grants.reduce(|one, other| (one.0.max(other.0), one.1.max(other.1)))?;
-        Some(Reply::Granted(fence, demand))
+        let (fence, demand, at) = grants
+            .reduce(|one, other| (one.0.max(other.0), one.1.max(other.1), one.2.max(other.2)))?;
+        Some(Reply::Granted(fence, demand, at))
+    }
+
+    /// With the latest of the servers' times, if they gave any.
+    fn confirmation(&self) -> Reply {
+        let time = |reply: &Reply| if let Reply::Confirmed(at) = reply { Some(*at) } else { None };
+        self.replies().filter_map(time).max().map_or(Reply::Done, Reply::Confirmed)
+    }
+
+    /// The grace that ends first, if any server is in one.
+    fn recovering(&self) -> Option<Reply> {
+        let left = |it: &Reply| if let Reply::Recovering(left) = it { Some(*left) } else { None };
+        self.replies().filter_map(left).min().map(Reply::Recovering)
     }
 
     fn busy(&self) -> Busy {
@@ -151,7 +169,8 @@ impl<'a> Votes<'a> {
         let longest = snapshots.iter().map(|it| &it.waiters).rev().max_by_key(|it| it.len());
         let waiters = longest.into_iter().flatten().filter(|it| !copies.contains_key(&it.token));
         let (version, waiters) = (versions.join(VERSION_SEPARATOR), waiters.cloned().collect());
-        let mut merged = Snapshot { version, waiters, ..Snapshot::default() };
+        let grace_left = snapshots.iter().filter_map(|it| it.grace_left).max();
+        let mut merged = Snapshot { version, waiters, grace_left, ..Snapshot::default() };
         for snapshot in snapshots {
             for copies in snapshot.holds.iter().filter_map(|hold| copies.remove(&hold.token)) {
                 merged.holds.push(merge(&copies, self.majority()));

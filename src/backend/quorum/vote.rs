@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::protocol::fence::ANY_FENCE;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Outcome, Reply, took_effect};
-use crate::protocol::request::{Op, Request, Transfer};
+use crate::protocol::request::{Grant, Op, Request, Transfer};
 use crate::protocol::token::HolderToken;
 
 /// How long the rest have for their next answer once a majority has given one.
@@ -57,6 +57,7 @@ impl Vote {
         for request in &mut requests {
             match &mut request.op {
                 Op::Renew { grant, .. } | Op::Transfer { grant, .. } => grant.fence = ANY_FENCE,
+                Op::Reclaim { any_fence, .. } => *any_fence = true,
                 Op::ForceUnlock { version } => {
                     let own = version.split(VERSION_SEPARATOR).nth(server);
                     *version = own.unwrap_or_default().to_owned();
@@ -82,7 +83,7 @@ impl Vote {
             return Decision::Outcomes(confirm(drawn, outcomes));
         }
         let write_back = |(request, outcome): (&Request, &Outcome)| match (&request.op, outcome) {
-            (Op::Acquire { token, .. }, &Ok(Reply::Granted(fence, _))) => {
+            (Op::Acquire { token, .. }, &Ok(Reply::Granted(fence, ..))) => {
                 let op = Op::RaiseFence { token: token.clone(), fence };
                 Some(Request { op, ..request.clone() })
             }
@@ -100,6 +101,7 @@ impl Vote {
         let effective = self.requests.iter().zip(outcomes).filter(|(_, it)| took_effect(it));
         let taken = effective.filter_map(|(request, _)| match &request.op {
             Op::Acquire { token, .. }
+            | Op::Reclaim { grant: Grant { token, .. }, .. }
             | Op::Transfer { to: token, purpose: Transfer::Resume, .. } => {
                 Some((&request.key, token))
             }

@@ -24,6 +24,8 @@ pub(super) struct Database {
     pub listeners: BTreeMap<Vec<u8>, String>,
     /// What was published, each after the id of the client that it is for.
     pub messages: Vec<(String, Vec<u8>)>,
+    /// Differs from run to run of the server.
+    pub run_id: u64,
     clock_micros: u64,
 }
 
@@ -41,6 +43,8 @@ impl Database {
                 let parts = [self.clock_micros / 1_000_000, self.clock_micros % 1_000_000];
                 Value::Array(parts.map(digits).into())
             }
+
+            [b"INFO", _] => bulk(format!("run_id:{}\r\n", self.run_id).as_bytes()),
 
             [b"GET", key] => bulk_or_nil(self.string(key)?),
             [b"MGET", ref keys @ ..] => {

@@ -9,12 +9,14 @@ mod store;
 
 use std::collections::BTreeMap;
 use std::mem::take;
+use std::time::Duration;
 
 use commands::Database;
 use interpreter::Interpreter;
 pub(crate) use store::Store;
 
 pub(crate) use super::server::wire::direct::Codec;
+use crate::protocol::grace::{Look, Sighting};
 use crate::protocol::keys::Namespace;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
@@ -33,9 +35,9 @@ impl Node {
         Self { names, clients, database, interpreter }
     }
 
-    /// Gives a client a prefix of its own, before its first call.
-    pub(crate) fn add_client(&mut self, client_id: &str, names: &Namespace) {
-        self.clients.insert(client_id.to_owned(), Codec::new(names, client_id));
+    /// Gives a client a prefix and a grace of its own, before its first call. Any other keeps none.
+    pub(crate) fn add_client(&mut self, client_id: &str, names: &Namespace, grace: Duration) {
+        self.clients.insert(client_id.to_owned(), Codec::new(names, client_id, grace));
     }
 
     /// Forgets a client that has ended. Its holds and its places in queues stay.
@@ -57,6 +59,30 @@ impl Node {
         self.clients[client_id].call(requests, is_subscribed, |script, keys, arguments| {
             self.interpreter.eval(script.source, keys, arguments, &mut self.database)
         })
+    }
+
+    /// Serves a client's look at the record of the grace.
+    pub(crate) fn look(
+        &mut self,
+        client_id: &str,
+        look: Look,
+        clock_micros: u64,
+    ) -> Option<Sighting> {
+        self.meet(client_id);
+        self.database.set_clock(clock_micros);
+        self.clients[client_id].look(look, |script, keys, arguments| {
+            self.interpreter.eval(script.source, keys, arguments, &mut self.database)
+        })
+    }
+
+    /// Gives the server another identity, as a restart or a failover does.
+    pub(crate) fn begin_new_run(&mut self) {
+        self.database.run_id += 1;
+    }
+
+    /// Writes a record that says that the grace under this prefix was over long ago.
+    pub(crate) fn skip_grace(&mut self, names: &Namespace) {
+        let _ = self.database.execute(&[b"SET", &names.grace_record(0), b"rl3:0:0:"]);
     }
 
     /// Runs one of the commands that the scripts use, as a foreign client would.
@@ -100,7 +126,7 @@ impl Node {
 
     fn meet(&mut self, client_id: &str) {
         if !self.clients.contains_key(client_id) {
-            self.add_client(client_id, &self.names.clone());
+            self.add_client(client_id, &self.names.clone(), Duration::ZERO);
         }
     }
 }

@@ -14,6 +14,7 @@ use super::routes::Routes;
 use super::wire::{Contact, Envelope, Verdicts, Via};
 use crate::backend::RunOn;
 use crate::error::Error;
+use crate::protocol::grace::Gate;
 use crate::protocol::request::{Kind, Mode, Op, Request, Transfer, Wait};
 
 /// More redirections than this in one call mean that the cluster has not settled.
@@ -125,13 +126,6 @@ impl Routes {
             Some(need) => Some(self.contact(node, channel, need, options.stale_after).await?),
             None => None,
         };
-        let envelope = Envelope {
-            names,
-            slot,
-            contact,
-            declares_all_keys: node.needs_declared_keys.load(Relaxed),
-        };
-
         let connection = node.connection(options.run_on, options.stale_after).await?;
         // A silent connection may just have been replaced, by one that leads to another server.
         if needs_trial && !node.passed_trial() {
@@ -140,6 +134,17 @@ impl Routes {
         if requests.iter().any(|request| needs_room(&request.op)) {
             node.eviction.require_room()?;
         }
+        // A node that is only taking over its first slot has no record, and has granted nothing.
+        let has_record = !options.asking || node.own_slot().is_some();
+        if has_record && !node.has_looked_on(&connection) {
+            node.start_first_look(&connection);
+            if requests.iter().any(|request| needs_look(&request.op)) {
+                Box::pin(node.first_look(&connection)).await?;
+            }
+        }
+        let gate = if has_record { node.gate(&connection, self.is_sharded()) } else { Gate::Open };
+        let declares_all_keys = node.needs_declared_keys.load(Relaxed);
+        let envelope = Envelope { names, slot, gate, contact, declares_all_keys };
         let in_full = options.sends_in_full(&connection, kind);
         let call = envelope.call(kind, requests, in_full);
         let reply = if options.asking {
@@ -154,6 +159,9 @@ impl Routes {
         }
 
         let mut verdicts = envelope.replies(requests, reply)?;
+        if gate == Gate::Closed(0) || kind == Kind::Inspect {
+            Box::pin(node.add_grace_to(&mut verdicts, &connection)).await;
+        }
         if contact.is_some_and(|contact| contact.via != Via::Polling) {
             for (request, verdict) in requests.iter().zip(&mut verdicts) {
                 verdict.iter_mut().for_each(|reply| node.polling.review(request, reply));
@@ -199,4 +207,11 @@ fn needs_trial(op: &Op) -> bool {
 /// Whether a request asks for more than is held. A downgrade or a ticket only carries a hold on.
 fn needs_room(op: &Op) -> bool {
     matches!(op, Op::Acquire { .. } | Op::Convert { to: Mode::Write, .. })
+}
+
+/// Whether what the server does with a request depends on the grace. A release goes ahead without
+/// knowing, and hands nothing over.
+fn needs_look(op: &Op) -> bool {
+    needs_trial(op)
+        || matches!(op.kind(), Kind::Reclaim | Kind::Complete | Kind::Record | Kind::ForceUnlock)
 }

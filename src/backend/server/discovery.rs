@@ -9,8 +9,9 @@ use redis::Value;
 
 use super::endpoint::Endpoint;
 use super::node::Node;
-use super::routes::{ALL_SLOTS, Map, Routes, SEARCH_PAUSE};
+use super::routes::{Map, Routes, SEARCH_PAUSE};
 use super::sentinel;
+use super::slots::ALL_SLOTS;
 use super::wire::{self, text};
 use crate::backend::RunOn;
 use crate::error::{Error, Result};
@@ -61,7 +62,7 @@ async fn follow_url(endpoint: Endpoint, is_voter: bool, routes: &Routes) {
 }
 
 /// Returns whether the server is part of a cluster.
-async fn identify(node: &Node, is_voter: bool, routes: &Routes) -> Result<bool> {
+async fn identify(node: &Arc<Node>, is_voter: bool, routes: &Routes) -> Result<bool> {
     let (greeting, facts) = node.probe().await?;
     if greeting.is_sentinel {
         return Err(Error::invalid("this is a sentinel: use `connect_sentinel`").at(&node.address));

@@ -27,6 +27,8 @@ const LARGE: i64 = (1 << 52) + 1;
 pub(super) struct Handshake {
     pub greeting: SetOnce<Result<Greeting, Fault>>,
     pub trial: JointTask<Findings>,
+    /// The first look at the record of the grace.
+    pub look: JointTask<()>,
     pub round_trip: Mutex<Option<Duration>>,
 }
 

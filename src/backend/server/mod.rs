@@ -5,11 +5,11 @@
 //!
 //! 1. [`Server`] makes a `call`, and starts `discovery` (with `sentinel`).
 //! 2. `routes` knows which node has which slot.
-//! 3. `listening`, `replicas`, `heartbeat`, `report` and `scan` each do one job on a node.
+//! 3. `grace`, `listening`, `replicas`, `heartbeat`, `report` and `scan` each do one job on a node.
 //! 4. A `node` has `polling` and a few connections, some `reconnecting` and some for `waits`.
 //! 5. A `connection` has a `handshake` and `subscriptions`, and is opened by `dial`.
-//! 6. The basics: `endpoint` and its parts, `eviction`, `wire`, `joint`, `shared`, `fault` and
-//!    `cause`.
+//! 6. The basics: `endpoint` and its parts, `eviction`, `wire`, `slots`, `joint`, `shared`,
+//!    `fault` and `cause`.
 
 mod access;
 mod call;
@@ -21,6 +21,7 @@ mod discovery;
 mod endpoint;
 mod eviction;
 mod fault;
+mod grace;
 mod handshake;
 mod heartbeat;
 mod joint;
@@ -35,6 +36,7 @@ mod routes;
 mod scan;
 mod sentinel;
 mod shared;
+mod slots;
 mod subscriptions;
 #[cfg(feature = "tls")]
 mod tls;
@@ -66,6 +68,9 @@ use crate::protocol::reply::Outcome;
 use crate::protocol::request::{Op, Request};
 use crate::runtime::callers_runtime;
 
+/// How long connecting to a cluster waits to hear of its primaries' graces, beyond the round trips.
+const CLUSTER_LOOKS: Duration = Duration::from_millis(250);
+
 pub(crate) struct Server {
     routes: Arc<Routes>,
 }
@@ -85,7 +90,8 @@ impl Server {
     async fn examine(&self, node: &Arc<Node>) -> Result<(report::Facts, bool)> {
         let (_, facts) = node.probe().await?;
         self.require_fit(node).await?;
-        let Some(slot) = self.routes.slot_on(node) else {
+        node.await_first_look().await;
+        let Some(slot) = node.own_slot() else {
             return Ok((facts, true));
         };
         let channel = self.shared().names.channel(slot, &self.shared().client_id);
@@ -96,7 +102,7 @@ impl Server {
 
     /// Fails if a server is out of reach, is no primary, or cannot run the scripts. If it only refuses
     /// them for now, for its ACL or its state, the next call for a lock reports that.
-    async fn require_fit(&self, node: &Node) -> Result<()> {
+    async fn require_fit(&self, node: &Arc<Node>) -> Result<()> {
         match self.routes.pass_trial(node).await {
             Err(fault)
                 if fault.cause.ends_connection() || fault.kind() == ErrorKind::Unsupported =>
@@ -163,9 +169,21 @@ impl Backend for Server {
     async fn connect(&self) -> Result<()> {
         // A cluster has answered to give its map, and may work with some of its nodes down.
         match self.routes.primaries().await?.as_slice() {
-            [node] => self.require_fit(node).await,
-            _ => Ok(()),
+            [node] => {
+                self.require_fit(node).await?;
+                node.await_first_look().await;
+            }
+            nodes => {
+                let looks = join_all(nodes.iter().map(Node::await_first_look));
+                let _ = tokio::time::timeout(
+                    CLUSTER_LOOKS + self.round_trip().unwrap_or_default() * 4,
+                    looks,
+                )
+                .await;
+            }
         }
+        join_all(self.routes.primaries().await?.iter().map(Node::outwait_grace)).await;
+        Ok(())
     }
 
     async fn scan(&self) -> Result<Vec<Key>> {
@@ -178,11 +196,10 @@ impl Backend for Server {
 
     async fn diagnose(&self) -> Result<Vec<ServerReport>> {
         let nodes = self.routes.primaries().await?;
-        Ok(join_all(
-            nodes.iter().map(async |node| {
-                ServerReport::new(node.address.clone(), self.examine(node).await)
-            }),
-        )
+        Ok(join_all(nodes.iter().map(async |node| {
+            let report = ServerReport::new(node.address.clone(), self.examine(node).await);
+            ServerReport { grace_left: node.grace_left(), ..report }
+        }))
         .await)
     }
 

@@ -13,7 +13,9 @@ use super::fault::Fault;
 use super::polling::Polling;
 use super::reconnecting::Reconnecting;
 use super::shared::Shared;
+use super::slots::Slots;
 use super::waits::Waits;
+use crate::backend::grace_watch::GraceWatch;
 use crate::backend::{Health, RunOn};
 use crate::sync::Mutex;
 
@@ -23,6 +25,9 @@ pub(super) struct Node {
     pub shared: Arc<Shared>,
     pub status: Status,
     pub polling: Polling,
+    /// None until the layout shows it as a primary.
+    pub slots: Mutex<Slots>,
+    pub grace: Mutex<GraceWatch>,
     /// Whether the server lets a script touch only the keys that its call declares.
     pub needs_declared_keys: AtomicBool,
     pub background: Reconnecting,
@@ -41,6 +46,8 @@ impl Node {
             shared: shared.clone(),
             status: Status::default(),
             polling: Polling::default(),
+            slots: Mutex::default(),
+            grace: GraceWatch::new(shared.grace).into(),
             needs_declared_keys: AtomicBool::new(false),
             background: Reconnecting::new(&endpoint, shared),
             cluster_listener: Reconnecting::new(&endpoint, shared),
@@ -54,7 +61,7 @@ impl Node {
     /// The connection for a request. The background connection serves a caller whose own
     /// connection is not ready.
     pub(super) async fn connection(
-        &self,
+        self: &Arc<Self>,
         run_on: RunOn,
         stale_after: Option<Duration>,
     ) -> Result<Arc<Connection>, Fault> {
@@ -70,15 +77,21 @@ impl Node {
     /// Waits until the server has shown that it is a primary and runs the scripts rightly. The
     /// trial is repeated after a reconnection, since the address may then lead to another server.
     pub(super) async fn pass_trial(
-        &self,
+        self: &Arc<Self>,
         slot: u16,
         stale_after: Option<Duration>,
     ) -> Result<(), Fault> {
-        let findings =
-            self.background.get(stale_after).await?.pass_trial(slot, &self.eviction).await?;
+        let connection = self.background.get(stale_after).await?;
+        self.start_first_look(&connection);
+        let findings = connection.pass_trial(slot, &self.eviction).await?;
         self.needs_declared_keys.fetch_or(findings.needs_declared_keys, Relaxed);
         self.status.set_up(true);
         Ok(())
+    }
+
+    /// A slot whose helper keys and channels are on this node.
+    pub(super) fn own_slot(&self) -> Option<u16> {
+        self.slots.lock().for_record.first().copied()
     }
 
     pub(super) fn passed_trial(&self) -> bool {
@@ -112,16 +125,21 @@ impl Node {
     }
 
     /// The current runtime's connection if it is ready. Opens one for later calls if there is none.
-    fn callers_connection(&self) -> Option<Arc<Connection>> {
+    fn callers_connection(self: &Arc<Self>) -> Option<Arc<Connection>> {
         let here = Handle::try_current().ok()?;
         let mut slot = self.on_caller.lock();
         match &*slot {
             Some((runtime, connection)) if *runtime == here.id() && !connection.is_spent(None) => {
                 let is_ready = connection.handshake.found_primary() && !connection.is_silent(None);
+                if !self.has_looked_on(connection) {
+                    self.start_first_look(connection);
+                    return None;
+                }
                 is_ready.then(|| connection.clone())
             }
             _ => {
                 let connection = Connection::open(self.endpoint.clone(), &self.shared, &here, None);
+                self.start_first_look(&connection);
                 *slot = Some((here.id(), connection));
                 None
             }

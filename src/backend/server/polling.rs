@@ -55,7 +55,7 @@ impl Polling {
                 busy.poll |= state.polls_until > Some(now);
             }
             // A repeat may find the grant of its own first attempt.
-            Reply::Granted(fence, _) if was_in_queue && request.stale_after.is_none() => {
+            Reply::Granted(fence, ..) if was_in_queue && request.stale_after.is_none() => {
                 let mut state = self.state.lock();
                 let asked_at = state.server_time(request.sent).unwrap_or(0);
                 if Duration::from_micros(asked_at.saturating_sub(*fence)) > UNANNOUNCED {

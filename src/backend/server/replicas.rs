@@ -14,6 +14,7 @@ use super::node::Node;
 use super::waits::Write;
 use super::wire::{self, Envelope, Verdicts};
 use crate::error::{Error, ErrorKind};
+use crate::protocol::grace::Gate;
 use crate::protocol::reply::{News, Notice, Reply};
 use crate::protocol::request::{Grant, Kind, Op, Request};
 
@@ -46,7 +47,7 @@ impl Node {
             let confirmed = confirmed.unwrap_or_else(|| Err(self.not_replicated()));
             for (nth, index) in indices.into_iter().enumerate() {
                 let mut fault = match confirmed.as_ref().map(|rewritten| &rewritten[nth]) {
-                    Ok(Ok(Reply::Done)) => continue,
+                    Ok(Ok(Reply::Done | Reply::Confirmed(_))) => continue,
                     Ok(Ok(_)) if requests[index].is_acquire() => self.not_replicated(),
                     Ok(Ok(_)) => Fault::broken(Error::unavailable(
                         "the hold was gone before replicas could confirm it",
@@ -141,7 +142,13 @@ impl Node {
 
     fn envelope(&self, slot: u16) -> Envelope<'_> {
         let declares_all_keys = self.needs_declared_keys.load(Relaxed);
-        Envelope { names: &self.shared.names, slot, contact: None, declares_all_keys }
+        Envelope {
+            names: &self.shared.names,
+            slot,
+            gate: Gate::Open,
+            contact: None,
+            declares_all_keys,
+        }
     }
 
     fn not_replicated(&self) -> Fault {
@@ -159,14 +166,17 @@ impl Node {
 fn rewrite(op: &Op, reply: &Reply) -> Option<Op> {
     let grant = match (op, reply) {
         (Op::Complete { .. }, Reply::Done) => return Some(op.clone()),
-        (Op::Acquire { token, mode, .. }, &Reply::Granted(fence, _)) => {
+        (Op::Acquire { token, mode, .. }, &Reply::Granted(fence, ..)) => {
             Grant { token: token.clone(), fence, mode: *mode }
         }
-        (Op::Convert { grant, to }, &Reply::Granted(fence, _)) => {
+        (Op::Convert { grant, to }, &Reply::Granted(fence, ..)) => {
             Grant { token: grant.token.clone(), fence, mode: *to }
         }
-        (Op::Renew { grant, .. }, Reply::Done | Reply::Recalled) => grant.clone(),
-        (Op::Transfer { grant, to, .. }, Reply::Done) => {
+        (
+            Op::Renew { grant, .. } | Op::Reclaim { grant, .. },
+            Reply::Confirmed(_) | Reply::Recalled(_),
+        ) => grant.clone(),
+        (Op::Transfer { grant, to, .. }, Reply::Confirmed(_)) => {
             Grant { token: to.clone(), ..grant.clone() }
         }
         _ => return None,

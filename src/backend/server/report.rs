@@ -27,6 +27,7 @@ impl ServerReport {
             eviction_policy: facts.memory.policy,
             replicas: facts.replicas,
             append_only: facts.append_only,
+            grace_left: None,
         }
     }
 }
@@ -42,7 +43,7 @@ pub(crate) struct Facts {
 
 impl Node {
     /// Asks the server about itself, and warns, once for the client, if it can evict locks.
-    pub(super) async fn probe(&self) -> Result<(Greeting, Facts)> {
+    pub(super) async fn probe(self: &Arc<Self>) -> Result<(Greeting, Facts)> {
         let named = |fault: Fault| fault.at(&self.address);
         let connection = self.connection(RunOn::Background, None).await.map_err(named)?;
         let info = match connection.send(&redis::cmd("INFO")).await {

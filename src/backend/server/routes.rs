@@ -10,15 +10,15 @@ use tokio::sync::{Notify, watch};
 use super::cause::Cause;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
+use super::grace::Schedule;
 use super::heartbeat::HEARTBEAT;
 use super::node::Node;
 use super::shared::Shared;
+use super::slots::Slots;
 use crate::backend::Health;
 use crate::error::{Error, Result};
-use crate::protocol::keys::{Key, SLOTS, slot_of};
+use crate::protocol::keys::Key;
 use crate::sync::Mutex;
-
-pub(super) const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS as u16 - 1;
 
 /// The least time between two searches.
 pub(super) const SEARCH_PAUSE: Duration = Duration::from_millis(50);
@@ -97,24 +97,10 @@ impl Routes {
         self.map.borrow().as_ref().map(distinct_nodes).unwrap_or_default()
     }
 
-    /// A slot whose helper keys and channels are on `node`. A prefix with a hash tag puts them all
-    /// on one node of a cluster, and the others then have none.
-    pub(super) fn slot_on(&self, node: &Node) -> Option<u16> {
-        if !self.is_cluster() {
-            return Some(0);
-        }
-        let map = self.map.borrow();
-        let mut own = map.iter().flatten().filter(|(_, owner)| owner.address == node.address);
-        own.find_map(|(slots, _)| {
-            let slot = slot_of(&self.shared.names.absent(*slots.start()));
-            slots.contains(&slot).then_some(slot)
-        })
-    }
-
     /// Runs the trial on a server ahead of its first request. If a cluster's node has no slot for
     /// the trial's keys just now, the first request runs the trial.
-    pub(super) async fn pass_trial(&self, node: &Node) -> Result<(), Fault> {
-        let Some(slot) = self.slot_on(node) else {
+    pub(super) async fn pass_trial(&self, node: &Arc<Node>) -> Result<(), Fault> {
+        let Some(slot) = node.own_slot() else {
             return node.background.get(None).await?.require_primary().await;
         };
         match node.pass_trial(slot, None).await {
@@ -178,10 +164,29 @@ impl Routes {
                 .collect::<Vec<_>>()
         };
         let new_layout = layout(&map);
+        distinct_nodes(&map).iter().for_each(|node| self.assign_slots(node, &map));
         if self.map.send_replace(Ok(map)).is_ok_and(|old| layout(&old) != new_layout) {
             self.shared.missed_notices();
         }
         self.known_primaries().iter().for_each(|node| monitor(node, self.this.clone()));
+    }
+
+    /// Tells a node which slots it has in a new `map`, and from which node it takes over.
+    fn assign_slots(&self, node: &Arc<Node>, map: &Map) {
+        let own = map.iter().filter(|(_, owner)| Arc::ptr_eq(owner, node));
+        let slots = match self.is_cluster() {
+            true => Slots::of_cluster(own.map(|(it, _)| it.clone()).collect(), &self.shared.names),
+            false => Slots::unsharded(),
+        };
+        let had_record = |(range, _): &&(RangeInclusive<u16>, _)| {
+            slots.for_record.first().is_some_and(|slot| range.contains(slot))
+        };
+        let old = self.map.borrow().iter().flatten().find(had_record).map(|(_, it)| it.clone());
+        if let Some(old) = old.filter(|old| !Arc::ptr_eq(old, node)) {
+            let known = old.grace.lock().clone();
+            node.grace.lock().succeed(&known);
+        }
+        *node.slots.lock() = slots;
     }
 
     /// Reports a failed search. A map that was found before stays in use.
@@ -234,6 +239,9 @@ fn monitor(node: &Arc<Node>, routes: Weak<Routes>) {
         return;
     }
     let watched = Arc::downgrade(node);
+    if !node.shared.grace.is_zero() {
+        node.shared.background.spawn(keep_looking(watched.clone(), routes.clone()));
+    }
     node.shared.background.spawn(async move {
         // The handshake stands in for the first heartbeat.
         let mut is_first = true;
@@ -253,4 +261,21 @@ fn monitor(node: &Arc<Node>, routes: Weak<Routes>) {
             tokio::time::sleep(HEARTBEAT).await;
         }
     });
+}
+
+/// A look that is overdue or fails may mean that the primary has been replaced.
+async fn keep_looking(node: Weak<Node>, routes: Weak<Routes>) {
+    let schedule = Schedule::default();
+    while let Some(node) = node.upgrade() {
+        let routes = routes.clone();
+        let pause = node.look_if_due(&schedule, move |node, fault| {
+            let Some(routes) = routes.upgrade() else { return };
+            match fault {
+                Some(fault) => drop(routes.learn(node, fault)),
+                None => routes.ask_for_refresh(),
+            }
+        });
+        drop(node);
+        tokio::time::sleep(pause).await;
+    }
 }

@@ -1,5 +1,7 @@
 //! Finds the keys under the client's prefix.
 
+use std::sync::Arc;
+
 use std::time::Instant;
 
 use super::fault::Fault;
@@ -15,7 +17,7 @@ const LARGEST_STEP: u128 = 10_000;
 impl Node {
     /// The keys that may be locks. A step stalls the server's other clients, so steps are large
     /// only where round trips would otherwise take most of the time.
-    pub(super) async fn scan(&self) -> Result<Vec<Key>, Fault> {
+    pub(super) async fn scan(self: &Arc<Self>) -> Result<Vec<Key>, Fault> {
         let names = &self.shared.names;
         let pattern: Vec<u8> =
             names.prefix().iter().flat_map(|&byte| [b'\\', byte]).chain([b'*']).collect();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::backend::EventSink;
 use crate::background::BackgroundHandle;
 use crate::error::{Error, Result};
+use crate::protocol::grace::Stake;
 use crate::protocol::keys::Namespace;
 use crate::sync::Mutex;
 use crate::telemetry::Reporter;
@@ -20,6 +21,8 @@ pub(crate) struct Shared {
     /// Names the servers in messages.
     pub description: String,
     pub response_timeout: Duration,
+    /// With zero, the client keeps no grace.
+    pub grace: Duration,
     pub min_replicas: u32,
     /// For how long a server that has evicted a key grants nothing. `None` allows eviction.
     pub eviction_remembered: Option<Duration>,
@@ -31,6 +34,10 @@ pub(crate) struct Shared {
 impl Shared {
     pub(super) async fn in_time<T>(&self, future: impl Future<Output = T>) -> Result<T> {
         self.background.timeout(self.response_timeout, future).await.ok_or_else(Error::silence)
+    }
+
+    pub(super) fn stake(&self) -> Stake {
+        self.events.upgrade().map_or(Stake::None, |events| events.stake())
     }
 
     pub(super) fn missed_notices(&self) {

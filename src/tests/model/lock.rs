@@ -61,9 +61,9 @@ impl Lock {
                     let fence = self.next();
                     self.hold = Some((*to, fence));
                     self.hand_over(None, now);
-                    Reply::Granted(fence, self.demand())
+                    Reply::Granted(fence, self.demand(), 0)
                 }
-                Some((mode, fence)) if mode == *to => Reply::Granted(fence, self.demand()),
+                Some((mode, fence)) if mode == *to => Reply::Granted(fence, self.demand(), 0),
                 _ => Reply::NotHeld,
             },
             Op::Transfer { grant, to, lease, purpose, .. } => {
@@ -120,7 +120,7 @@ impl Lock {
             }
         }
         match (self.prolong(token, now + lease), self.hold) {
-            (true, Some((_, fence))) => Reply::Granted(fence, self.demand()),
+            (true, Some((_, fence))) => Reply::Granted(fence, self.demand(), 0),
             _ => {
                 let first_expiry = self
                     .holders

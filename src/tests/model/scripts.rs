@@ -10,6 +10,7 @@ use proptest::test_runner::TestRunner;
 use super::lock::Lock;
 use crate::backend::{Access, Backend, Endpoint, EventSink, RunOn, Server, Shared, Topology};
 use crate::background::BackgroundRuntime;
+use crate::protocol::grace::Stake;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{News, Notice, Reply, Snapshot};
@@ -50,6 +51,12 @@ impl EventSink for Notices {
         self.0.lock().extend(matches!(notice.news, News::HandedOver { .. }).then_some(notice));
     }
     fn missed_notices(self: Arc<Self>) {}
+    fn server_changed(self: Arc<Self>, _: &dyn Fn(&Key) -> bool) {}
+
+    fn stake(&self) -> Stake {
+        Stake::None
+    }
+
     fn late_grant(self: Arc<Self>, _: &Key, _: &HolderToken) {}
 }
 
@@ -128,7 +135,9 @@ impl Bench<'_> {
         let op = match action {
             Action::Try(_) if place == 0 => acquire(Wait::No),
             Action::Try(_) | Action::Wait(_) => acquire(Wait::Again { place }),
-            Action::Release => Op::Release { token: grant.token, has_details: false },
+            Action::Release => {
+                Op::Release { token: grant.token, has_details: false, confirmed: None }
+            }
             Action::Renew => Op::Renew { grant, lease: LEASE, has_details: false, lingers: false },
             Action::Convert(to) => Op::Convert { grant, to },
             Action::Transfer => Op::Transfer {
@@ -160,11 +169,11 @@ impl Bench<'_> {
         let party = &mut self.parties[client];
         match (action, reply) {
             (Action::Release, _) => *party = successor,
-            (Action::Transfer, Reply::Done) => party.grant.token = successor.grant.token,
-            (Action::Convert(to), Reply::Granted(fence, _)) => {
+            (Action::Transfer, Reply::Confirmed(_)) => party.grant.token = successor.grant.token,
+            (Action::Convert(to), Reply::Granted(fence, ..)) => {
                 (party.grant.fence, party.grant.mode) = (fence, to)
             }
-            (_, Reply::Granted(fence, _)) => (party.grant.fence, party.place) = (fence, 0),
+            (_, Reply::Granted(fence, ..)) => (party.grant.fence, party.place) = (fence, 0),
             (Action::Try(_) | Action::Wait(_), Reply::Busy(busy)) => party.place = busy.place,
             _ => {}
         }
@@ -183,19 +192,20 @@ impl Bench<'_> {
         }
         let start = Instant::now();
         let real = self.call(op.clone());
-        if let (Op::Acquire { token, lease, .. }, Reply::Granted(_, _))
-        | (Op::Renew { grant: Grant { token, .. }, lease, .. }, Reply::Done)
-        | (Op::Transfer { to: token, lease, .. }, Reply::Done) = (&op, &real)
+        if let (Op::Acquire { token, lease, .. }, Reply::Granted(..))
+        | (Op::Renew { grant: Grant { token, .. }, lease, .. }, Reply::Confirmed(_))
+        | (Op::Transfer { to: token, lease, .. }, Reply::Confirmed(_)) = (&op, &real)
         {
             self.check_lease(token, *lease, start);
         }
         match (&expected, real) {
-            (Reply::Granted(model, _), Reply::Granted(real, _)) => self.fences.pair(*model, real),
+            (Reply::Granted(model, ..), Reply::Granted(real, ..)) => self.fences.pair(*model, real),
             (Reply::Busy(model), Reply::Busy(real)) if model.place > 0 => {
                 self.places.pair(model.place, real.place)
             }
             (Reply::Busy(_), Reply::Busy(real)) if real.place == 0 => {}
-            (Reply::Done, Reply::Done) | (Reply::NotHeld, Reply::NotHeld) => {}
+            (Reply::Done, Reply::Done | Reply::Confirmed(_)) | (Reply::NotHeld, Reply::NotHeld) => {
+            }
             (_, real) => panic!("{op:?} gave {real:?}, and the model {expected:?}"),
         }
         expected
@@ -290,7 +300,11 @@ impl Bench<'_> {
             self.compare_state();
         }
         for serial in 0..CLIENTS + self.sent.len() {
-            self.send(Op::Release { token: Self::party(serial).grant.token, has_details: false });
+            self.send(Op::Release {
+                token: Self::party(serial).grant.token,
+                has_details: false,
+                confirmed: None,
+            });
             self.compare_state();
         }
         assert_eq!(
@@ -325,6 +339,7 @@ fn agrees(key: impl Fn(&Namespace) -> Key, modes: &'static [Mode]) {
         client_id: "client".into(),
         description: redis.address(),
         response_timeout: LEASE,
+        grace: Duration::ZERO,
         min_replicas: 0,
         eviction_remembered: None,
         warned_of_eviction: false.into(),

@@ -29,8 +29,13 @@ struct Bench {
 impl Bench {
     fn new(turn: Option<Duration>, demand: Demand) -> Self {
         let backend = Capabilities { clock: Clock::Virtual, ..Capabilities::ONE_PRIMARY };
-        let config =
-            Config { turn, response_timeout: 2000 * MS, outage_limit: 15_000 * MS, backend };
+        let config = Config {
+            turn,
+            response_timeout: 2000 * MS,
+            outage_limit: 15_000 * MS,
+            reclaims: false,
+            backend,
+        };
         let table = Table::new(Context::new(config, Tokens::with_id(1, "client"), "server", 1));
         Self { table, backlog: VecDeque::new(), demand }
     }
@@ -50,7 +55,7 @@ impl Bench {
         for request in self.backlog.drain(..capacity.min(self.backlog.len())) {
             let is_acquire = matches!(request.op, Op::Acquire { .. });
             let reply =
-                if is_acquire { Reply::Granted(request.id.0, self.demand) } else { Reply::Done };
+                if is_acquire { Reply::Granted(request.id.0, self.demand, 0) } else { Reply::Done };
             self.table.apply(&request.key, |lock, cx| lock.answered(&request, Ok(reply), cx));
         }
         self.table.tick(usize::MAX);

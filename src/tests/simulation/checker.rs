@@ -319,7 +319,7 @@ impl World {
                 if self.servers.len() > 1 && matches!(outcome, Ok(Reply::NotHeld)) {
                     self.checker.kept.insert(token_id(&grant.token));
                 }
-                if let (Transfer::Park, Ok(Reply::Done)) = (purpose, outcome) {
+                if let (Transfer::Park, Ok(Reply::Confirmed(_))) = (purpose, outcome) {
                     self.checker.locks[lock].parked_until = self.now + lease.as_micros() as Micros;
                 }
                 let left = self.servers[0].inspect(lock, self.now).holds.pop();

@@ -160,7 +160,7 @@ impl World {
     pub fn note_reply(&mut self, token: TokenId, lock: usize, reply: &Reply) {
         let order = &mut self.checker.order;
         match *reply {
-            Reply::Granted(_, demand) => order.token(token).hears_of(demand),
+            Reply::Granted(_, demand, _) => order.token(token).hears_of(demand),
             Reply::Busy(busy) if busy.place > 0 => order.known_queued.push((token, lock)),
             _ => {}
         }

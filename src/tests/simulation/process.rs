@@ -54,7 +54,13 @@ impl Process {
             ..Capabilities::ONE_PRIMARY
         };
         let outage_limit = Duration::from_secs(15);
-        let config = Config { turn, response_timeout: RESPONSE_TIMEOUT, outage_limit, backend };
+        let config = Config {
+            turn,
+            response_timeout: RESPONSE_TIMEOUT,
+            outage_limit,
+            reclaims: false,
+            backend,
+        };
         let tokens = Tokens::with_id(index as u128, &index.to_string());
         VIRTUAL_NOW.set(*START);
         Self {

@@ -175,7 +175,7 @@ impl Job {
             return reply.await.map(|_| Mode::Read);
         }
         let reply = guard.call(|lock, guard, caller, cx| lock.upgrade(guard, caller, cx)).await?;
-        let Reply::Granted(fence, _) = reply else { return Some(Mode::Read) };
+        let Reply::Granted(fence, ..) = reply else { return Some(Mode::Read) };
         guard.is_held().then_some(())?;
         guard.describe(|call| call.mode = Mode::Write);
         let world = &mut *self.task.world.borrow_mut();
@@ -191,7 +191,7 @@ impl Job {
         let detach = guard.call(|lock, guard, caller, cx| {
             lock.detach(guard, caller, cx).map(|made| token = Some(made))
         });
-        matches!(detach.await?, Reply::Done).then_some(())?;
+        matches!(detach.await?, Reply::Confirmed(_)).then_some(())?;
         let grant = Grant { token: token?, fence: server_fence(fence), mode: Mode::Write };
         self.task.world.borrow_mut().tickets.push((guard.lock, grant, fence));
         drop(guard);

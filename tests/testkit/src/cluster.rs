@@ -4,6 +4,7 @@
 
 use redis::Value;
 
+use crate::grace::{self, DEFAULT_PREFIX};
 use crate::{HOST, Server, ServerBuilder, eventually, eventually_some};
 
 const SLOTS: usize = 16_384;
@@ -35,6 +36,7 @@ impl Cluster {
             cluster.live().all(|node| members(node).matches("slave").count() == SHARDS)
         });
         cluster.await_agreement();
+        cluster.skip_first_grace();
         cluster
     }
 
@@ -42,7 +44,17 @@ impl Cluster {
     pub fn single_node() -> Self {
         let cluster = Self::form(Server::builder(), 1, 1);
         cluster.await_agreement();
+        cluster.skip_first_grace();
         cluster
+    }
+
+    fn skip_first_grace(&self) {
+        for node in self.primaries().into_iter().filter(|node| !node.options.has_first_grace) {
+            // Clients keep the record in the node's first slot, in this order.
+            let mut slots = (1..=SLOTS).map(|nth| (nth * 10_007 % SLOTS) as u16);
+            let is_taken = |slot| node.try_cmd::<Value>(&grace::skip(DEFAULT_PREFIX, slot)).is_ok();
+            assert!(slots.any(is_taken), "the node has no slot");
+        }
     }
 
     fn form(options: ServerBuilder, shards: usize, size: usize) -> Self {

@@ -15,6 +15,7 @@
 //! | [`Process`] | a child process, such as another copy of this program |
 
 mod cluster;
+mod grace;
 mod port;
 mod process;
 mod proxy;
@@ -39,7 +40,8 @@ pub use wait::{WAIT_LIMIT, eventually, eventually_async, eventually_some, soon};
 
 const HOST: &str = "127.0.0.1";
 
-/// Whether `key` may outlast every hold: a fence counter, or the record of an array.
+/// Whether `key` may outlast every hold: a fence counter, or the record of a grace or an array.
 pub fn is_permanent(key: &str) -> bool {
-    key.contains("~redlatch:array:") || (key.contains("~redlatch:{") && key.ends_with("}fence"))
+    let is_of_slot = key.ends_with("}fence") || key.ends_with("}grace");
+    key.contains("~redlatch:array:") || (key.contains("~redlatch:{") && is_of_slot)
 }

@@ -11,6 +11,7 @@ use redis::{
 };
 use tempfile::TempDir;
 
+use crate::grace::{self, DEFAULT_PREFIX};
 use crate::server_builder::{LOG, SOCKET};
 use crate::{HOST, Port, Process, Proxy, ServerBuilder, WAIT_LIMIT, eventually};
 
@@ -23,7 +24,7 @@ pub struct Server {
     proxy: Option<Proxy>,
     pub(crate) port: Port,
     dir: TempDir,
-    options: ServerBuilder,
+    pub(crate) options: ServerBuilder,
 }
 
 impl Server {
@@ -47,6 +48,9 @@ impl Server {
         server.await_start();
         if server.options.replica {
             server.await_sync();
+        } else if !server.options.has_first_grace {
+            // A sentinel refuses this, as does a node until its cluster is formed.
+            let _ = server.try_cmd::<Value>(&grace::skip(DEFAULT_PREFIX, 0));
         }
         server
     }
@@ -116,8 +120,21 @@ impl Server {
     /// Kills the server if it lives, and starts it again, empty, on the same port.
     pub fn restart(&self) {
         self.kill();
+        // A replica's sync leaves a snapshot too.
+        let _ = std::fs::remove_file(self.dir().join("dump.rdb"));
+        self.restart_from_snapshot();
+    }
+
+    /// Kills the server if it lives, and starts it again with the data of its last SAVE.
+    pub fn restart_from_snapshot(&self) {
+        self.kill();
         *self.process.lock() = self.options.spawn(self.dir(), &self.port, self.port());
         self.await_start();
+    }
+
+    /// Makes the server one whose grace is over, for clients with this prefix.
+    pub fn skip_grace(&self, prefix: &str) {
+        self.try_cmd::<Value>(&grace::skip(prefix, 0)).expect("the server takes writes");
     }
 
     /// Stops the process: connections stay open, and nothing is answered.

@@ -21,6 +21,7 @@ pub struct ServerBuilder {
     pub(crate) password: Option<String>,
     pub(crate) proxied: bool,
     pub(crate) replica: bool,
+    pub(crate) has_first_grace: bool,
 }
 
 impl ServerBuilder {
@@ -56,6 +57,13 @@ impl ServerBuilder {
         self
     }
 
+    /// Starts with no data, so that the first client waits out a grace as it does in real use.
+    /// Otherwise the server starts as one whose grace is over, until it restarts or is replaced.
+    pub fn with_first_grace(mut self) -> Self {
+        self.has_first_grace = true;
+        self
+    }
+
     pub(crate) fn sentinel(mut self, config: String) -> Self {
         self.sentinel_config = Some(config);
         self
@@ -73,8 +81,6 @@ impl ServerBuilder {
             fs::write(&path, config).expect("the server's directory is writable");
             command.arg(path).arg("--sentinel");
         } else {
-            // A replica's sync leaves a snapshot, which a restart must not load.
-            let _ = fs::remove_file(dir.join("dump.rdb"));
             command.args(["--save", "", "--appendonly", "no"]);
             command.args(["--repl-diskless-sync", "no", "--repl-ping-replica-period", "1"]);
         }

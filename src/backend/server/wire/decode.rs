@@ -6,8 +6,10 @@ use redis::{Value, from_redis_value};
 
 use super::super::fault::Fault;
 use super::envelope::{Envelope, Via, letter};
+use crate::clock::FOREVER;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::fence::{FENCE_LIMIT, ServerFence};
+use crate::protocol::grace::Sighting;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Namespace;
 use crate::protocol::reply::{
@@ -52,15 +54,31 @@ impl Envelope<'_> {
     fn reply(&self, op: &Op, entry: Value) -> Option<Reply> {
         // A hold that could not hear a recall must behave as if it had.
         let is_deaf = |lingers: &bool| *lingers && !self.hears_messages();
+        let unwanted = |lingers| if is_deaf(lingers) { Demand::Patient } else { Demand::None };
         Some(match (op, entry) {
-            (Op::Acquire { lingers, .. }, Value::Int(fence)) => {
-                let demand = if is_deaf(lingers) { Demand::Patient } else { Demand::None };
-                Reply::Granted(checked_fence(fence)?, demand)
+            (op, Value::Array(ref entry))
+                if let [Value::BulkString(word), Value::Int(left), Value::Int(last_grant)] =
+                    &entry[..]
+                    && word == b"grace" =>
+            {
+                // A server that remembers a later grant had the hold, so it was removed before.
+                let was_removed = match op {
+                    Op::Release { confirmed, .. } => *confirmed < u64::try_from(*last_grant).ok(),
+                    op => matches!(op, Op::ReleaseTicket { .. }),
+                };
+                let left = Duration::from_micros(u64::try_from(*left).ok()?).min(FOREVER);
+                if was_removed { Reply::NotHeld } else { Reply::Recovering(left) }
             }
-            (Op::Acquire { wait, .. }, Value::Array(entry)) => match entry.as_slice() {
-                [Value::Int(fence), Value::BulkString(demand)] => {
-                    let demand = read_demand(*demand.first()?)?.max(Demand::Patient);
-                    Reply::Granted(checked_fence(*fence)?, demand)
+            (Op::Acquire { lingers, .. }, Value::Int(fence)) => {
+                Reply::Granted(checked_fence(fence)?, unwanted(lingers), 0)
+            }
+            (Op::Acquire { wait, lingers, .. }, Value::Array(entry)) => match entry.as_slice() {
+                [Value::Int(fence), Value::BulkString(demand), Value::Int(at)] => {
+                    let demand = match demand.first() {
+                        Some(&letter) => read_demand(letter)?.max(Demand::Patient),
+                        None => unwanted(lingers),
+                    };
+                    Reply::Granted(checked_fence(*fence)?, demand, at.unsigned_abs())
                 }
                 &[Value::Int(left), Value::Int(place), Value::Int(is_foreign)] => {
                     Reply::Busy(self.busy(*wait, left, place.try_into().ok()?, is_foreign == 1))
@@ -70,11 +88,18 @@ impl Envelope<'_> {
             (Op::Convert { .. }, Value::Int(0)) => Reply::NotHeld,
             (Op::Convert { .. }, Value::Int(-1)) => Reply::Busy(Busy::default()),
             (Op::Convert { .. }, Value::Int(fence)) => {
-                Reply::Granted(checked_fence(fence)?, Demand::Hurried)
+                Reply::Granted(checked_fence(fence)?, Demand::Hurried, 0)
             }
-            (Op::Renew { lingers, .. }, Value::Int(state @ (1 | 2))) => {
-                let is_recalled = is_deaf(lingers) || (*lingers && state == 2);
-                if is_recalled { Reply::Recalled } else { Reply::Done }
+            (Op::Renew { .. } | Op::Reclaim { .. } | Op::Transfer { .. }, Value::Int(0)) => {
+                Reply::NotHeld
+            }
+            (Op::Renew { lingers, .. }, Value::Int(at))
+                if is_deaf(lingers) || (*lingers && at < 0) =>
+            {
+                Reply::Recalled(at.unsigned_abs())
+            }
+            (Op::Renew { .. } | Op::Reclaim { .. } | Op::Transfer { .. }, Value::Int(at)) => {
+                Reply::Confirmed(at.unsigned_abs())
             }
             (Op::Inspect, snapshot) => Reply::Seen(Box::new(read_snapshot(snapshot)?)),
             (Op::Record { .. }, record) => Reply::Record(read_record(record)?),
@@ -119,6 +144,12 @@ pub(in super::super) fn notice(message: &[u8], names: &Namespace) -> Option<Noti
     };
     let token = HolderToken::new(str::from_utf8(token).ok()?);
     Some(Notice { key: names.recognise(key)?, token, news })
+}
+
+/// Reads the answer to a look at the record of the grace.
+pub(in super::super) fn sighting(reply: Value) -> Result<Sighting, Fault> {
+    let (now, began, ends) = from_redis_value(reply).map_err(|_| unexpected())?;
+    Ok(Sighting { now, began, ends })
 }
 
 fn read_demand(letter: u8) -> Option<Demand> {
@@ -177,6 +208,7 @@ fn read_snapshot(reply: Value) -> Option<Snapshot> {
         version,
         mode,
         clock_behind: ahead.filter(|ahead| *ahead > CLOCK_TOLERANCE),
+        grace_left: None,
         holds: holds.into_iter().map(hold).collect::<Option<_>>()?,
         waiters: waiters.into_iter().map(waiter).collect::<Option<_>>()?,
         record: read_record(record)?,

@@ -6,9 +6,10 @@ use std::time::Duration;
 use redis::{Cmd, RedisWrite};
 
 use super::envelope::{Envelope, Via, letter};
-use crate::protocol::keys::{self, HELPERS};
+use crate::protocol::grace::{Gate, Look};
+use crate::protocol::keys::{self, HELPERS, Namespace};
 use crate::protocol::request::{
-    ArrayAction, Changes, Detail, Kind, Op, RecordAction, Request, Retention, Transfer, Wait,
+    ArrayAction, Changes, Detail, Grant, Kind, Op, RecordAction, Request, Retention, Transfer, Wait,
 };
 use crate::protocol::scripts::{self, Script};
 use crate::protocol::token::HolderToken;
@@ -17,15 +18,14 @@ impl Envelope<'_> {
     /// The script call for a batch: by its hash, or `in_full` for a server that lacks the script.
     pub(in super::super) fn call(&self, kind: Kind, requests: &[Request], in_full: bool) -> Cmd {
         let mut list = Vec::with_capacity(96 + requests.len() * 64);
+        add_item(&mut list, |item| self.write_gate(item));
         add_item(&mut list, |item| self.write_header(kind, item));
         for Request { key, .. } in requests {
             add_item(&mut list, |item| self.names.write_stem(key, item));
         }
         let other_keys = self.other_keys(kind, requests);
 
-        let script = script(kind);
-        let (command, script) =
-            if in_full { ("EVAL", script.source) } else { ("EVALSHA", script.sha()) };
+        let (command, script) = eval(script(kind), in_full);
         let mut call = Cmd::with_capacity(8 + requests.len() * 4, 288 + requests.len() * 192);
         call.arg(command).arg(script).arg(requests.len() + other_keys.len());
         requests.iter().for_each(|request| call.write_arg(request.key.bytes()));
@@ -33,6 +33,16 @@ impl Envelope<'_> {
         requests.iter().for_each(|request| self.write_arguments(request, &mut call));
         call.write_arg(&list);
         call
+    }
+
+    fn write_gate(&self, item: &mut Vec<u8>) {
+        let (sign, number) = match self.gate {
+            Gate::Open => return,
+            Gate::Record(length) => ("", millis(length)),
+            Gate::Closed(until) => ("@", until),
+        };
+        item.extend(sign.as_bytes());
+        item.extend(itoa::Buffer::new().format(number).as_bytes());
     }
 
     fn write_header(&self, kind: Kind, header: &mut Vec<u8>) {
@@ -66,7 +76,11 @@ impl Envelope<'_> {
             others.extend(helpers.iter().map(|helper| self.names.helper(key, helper)));
         }
         if !kind.is_renewal() {
-            others.extend([self.names.absent(self.slot), self.names.counter(self.slot)]);
+            let second_last = match self.gate {
+                Gate::Record(_) => self.names.grace_record(self.slot),
+                Gate::Open | Gate::Closed(_) => self.names.absent(self.slot),
+            };
+            others.extend([second_last, self.names.counter(self.slot)]);
         }
         others
     }
@@ -91,16 +105,25 @@ impl Envelope<'_> {
                 let terms = if *wait == Wait::No { &terms[..5] } else { &terms };
                 joined(call.arg(token.as_str()), terms)
             }
-            Op::Release { token, has_details } => flagged(call, token, *has_details),
+            Op::Release { token, has_details, .. } => flagged(call, token, *has_details),
             Op::ReleaseTicket { token } => call.arg(token.as_str()),
             Op::Renew { grant, lease, has_details, .. } => {
                 flagged(call, &grant.token, *has_details).arg(grant.fence).arg(millis(*lease))
+            }
+            Op::Reclaim { grant: Grant { token, fence, mode }, lease, confirmed, any_fence } => {
+                let (mode, lease) = (letter(*mode), millis(*lease));
+                let any = if *any_fence { " any" } else { "" };
+                call.arg(token.as_str()).arg(format!("{mode} {fence} {lease} {confirmed}{any}"))
             }
             Op::Convert { grant, to } => {
                 call.arg(grant.token.as_str()).arg(grant.fence).arg(letter(*to))
             }
             Op::Transfer { grant, to, lease, purpose, has_details } => {
-                let expiry = if *purpose == Transfer::Park { "exactly" } else { "at-least" };
+                let expiry = match purpose {
+                    Transfer::Park => "exactly",
+                    Transfer::Resume => "resume",
+                    Transfer::Detach | Transfer::Renew => "at-least",
+                };
                 let call = flagged(call, &grant.token, *has_details).arg(grant.fence);
                 call.arg(to.as_str()).arg(millis(*lease)).arg(expiry)
             }
@@ -110,11 +133,13 @@ impl Envelope<'_> {
                 let terms = format!("{sequence} {} {}", age.as_micros(), millis(lease));
                 call.arg(token.as_str()).arg(terms).arg(list_of(changes))
             }
-            Op::Complete { grant, remember, retention, has_details } => {
+            Op::Complete { grant, remember, retention, has_details, confirmed } => {
                 let remember = remember.as_millis() as u64;
                 flagged(call, &grant.token, *has_details)
                     .arg(remember)
                     .arg(retention_times(retention))
+                    .arg(grant.fence)
+                    .arg(confirmed)
             }
             Op::Record { action, known, retention } => {
                 let action = match action {
@@ -133,9 +158,25 @@ impl Envelope<'_> {
     }
 }
 
+/// The call that looks at the record of the grace in `slot`.
+pub(in super::super) fn look_call(names: &Namespace, slot: u16, look: Look, in_full: bool) -> Cmd {
+    let (command, script) = eval(&scripts::LOOK, in_full);
+    let mut call = redis::cmd(command);
+    call.arg(script).arg(1).arg(names.grace_record(slot));
+    call.arg(millis(look.length)).arg(look.replaces.unwrap_or(0));
+    call.arg(look.prolongs.as_millis() as u64).arg(if look.identifies { "identify" } else { "" });
+    call.arg(&[0_u8; 2][..]);
+    call
+}
+
+fn eval(script: &'static Script, in_full: bool) -> (&'static str, &'static str) {
+    if in_full { ("EVAL", script.source) } else { ("EVALSHA", script.sha()) }
+}
+
 pub(super) fn script(kind: Kind) -> &'static Script {
     match kind {
         Kind::RenewWrite | Kind::RenewShare => &scripts::RENEW,
+        Kind::Reclaim => &scripts::RECLAIM,
         Kind::Release => &scripts::RELEASE,
         Kind::Complete => &scripts::COMPLETE,
         Kind::Transfer => &scripts::TRANSFER,

@@ -1,5 +1,6 @@
 //! What a script call carries besides its requests.
 
+use crate::protocol::grace::Gate;
 use crate::protocol::keys::Namespace;
 use crate::protocol::request::Mode;
 
@@ -8,6 +9,7 @@ pub(in crate::backend::server) struct Envelope<'a> {
     pub names: &'a Namespace,
     /// The slot whose fence counter to use.
     pub slot: u16,
+    pub gate: Gate,
     /// For a batch with waiters or with holds that may linger.
     pub contact: Option<Contact<'a>>,
     /// The server lets a script touch only the keys that the call declares.

@@ -82,7 +82,7 @@ impl Lock {
         self.query::<()>(&[b"FLUSHALL"]);
         let (token, peer, writer) =
             (self.token(1, mode), self.token(2, mode), self.token(3, Mode::Write));
-        let Reply::Granted(fence, _) = self.run(acquire(&token, mode), NEVER) else { panic!() };
+        let Reply::Granted(fence, ..) = self.run(acquire(&token, mode), NEVER) else { panic!() };
         self.run(describe(&token, 1), NEVER);
         if setting != Setting::NoWaiter {
             self.run(acquire(&writer, Mode::Write), NEVER);
@@ -102,9 +102,18 @@ impl Lock {
             (Op::Renew { grant: grant.clone(), lease, has_details, lingers }, Some(token.clone())),
             (describe(&token, 2), None),
             (Op::RaiseFence { token: token.clone(), fence: fence + 1 }, None),
-            (Op::Release { token, has_details }, None),
-            (Op::Release { token: writer.clone(), has_details }, None),
-            (Op::Complete { grant: grant.clone(), remember: lease, retention, has_details }, None),
+            (Op::Release { token, has_details, confirmed: None }, None),
+            (Op::Release { token: writer.clone(), has_details, confirmed: None }, None),
+            (
+                Op::Complete {
+                    grant: grant.clone(),
+                    remember: lease,
+                    retention,
+                    has_details,
+                    confirmed: 0,
+                },
+                None,
+            ),
             (Op::ForceUnlock { version }, None),
             (Op::Inspect, None),
         ];
@@ -135,7 +144,7 @@ impl Lock {
             (Reply::Seen(seen), _) => {
                 assert!(seen.holds.iter().all(|it| it.lease_left.is_some()), "no lease: {case}");
             }
-            (Reply::Granted(..) | Reply::Done, Some(holder)) => {
+            (Reply::Granted(..) | Reply::Done | Reply::Confirmed(_), Some(holder)) => {
                 let Snapshot { holds, mode, .. } = self.inspect();
                 assert!(holds.iter().any(|it| it.token == holder), "the hold is gone: {case}");
                 let value: String = self.query(&[b"GET", &self.name("")]);
@@ -160,7 +169,8 @@ fn describe(token: &HolderToken, sequence: u64) -> Op {
 
 fn lock_on(server: &Server) -> Lock {
     let (names, tokens) = (Namespace::new(b"lock:"), Tokens::with_id(1, "test"));
-    let (codec, key) = (Codec::new(&names, tokens.client_id()), names.lock(b"a").unwrap());
+    let (codec, key) =
+        (Codec::new(&names, tokens.client_id(), Duration::ZERO), names.lock(b"a").unwrap());
     Lock { server: server.connection().unwrap(), names, tokens, codec, key }
 }
 
@@ -205,7 +215,7 @@ fn details_do_not_outlast_the_longest_share_that_is_left() {
     let (token, mode) = (brief.clone(), Mode::Read);
     lock.run(Op::Acquire { token, mode, lease, wait: Wait::No, lingers: false }, NEVER);
     lock.run(describe(&brief, 1), NEVER);
-    lock.run(Op::Release { token: long, has_details: true }, NEVER);
+    lock.run(Op::Release { token: long, has_details: true, confirmed: None }, NEVER);
     let left: u128 = lock.query(&[b"PTTL", &lock.name(DETAILS)]);
     assert!(left <= lease.as_millis(), "{left}");
 }

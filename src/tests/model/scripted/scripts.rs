@@ -65,8 +65,8 @@ impl Requests {
                 let wait = pick(random, &[Wait::No, Wait::First, Wait::First, again]);
                 Op::Acquire { token, mode, lease, wait, lingers }
             }
-            8 => Op::Release { token, has_details },
-            9..=11 => Op::Release { token: grant.token, has_details },
+            8 => Op::Release { token, has_details, confirmed: None },
+            9..=11 => Op::Release { token: grant.token, has_details, confirmed: None },
             12 | 13 => Op::Renew { grant, lease, has_details, lingers },
             14 => Op::Convert { grant, to: pick(random, &[Mode::Read, Mode::Write]) },
             15 => {
@@ -82,13 +82,14 @@ impl Requests {
                 let changes = Changes { sequence: self.made, age: lease, lease, added, removed };
                 Op::Describe { token: grant.token, changes: Arc::new(changes) }
             }
-            18 => Op::Complete { grant, remember: lease, retention, has_details },
+            18 => Op::Complete { grant, remember: lease, retention, has_details, confirmed: 0 },
             19 => {
                 let actions = [RecordAction::Read, RecordAction::Keep, RecordAction::Remove];
                 Op::Record { action: pick(random, &actions), known: Some(grant.fence), retention }
             }
             20 | 21 => Op::Inspect,
             22 => Op::ForceUnlock { version: self.versions.get(&key).cloned().unwrap_or_default() },
+            23 => Op::Reclaim { grant, lease, confirmed: START_MICROS, any_fence: random.bool() },
             _ => {
                 let actions = [ArrayAction::Open, ArrayAction::Read, ArrayAction::Remove];
                 Op::Array { action: pick(random, &actions), count: random.u32(1..3) }
@@ -106,7 +107,7 @@ impl Requests {
 
     fn learn(&mut self, Request { key, op, .. }: &Request, outcome: &Outcome) {
         match (op, outcome) {
-            (Op::Acquire { token, mode, .. }, Ok(Reply::Granted(fence, _))) => {
+            (Op::Acquire { token, mode, .. }, Ok(Reply::Granted(fence, ..))) => {
                 let grant = Grant { token: token.clone(), fence: *fence, mode: *mode };
                 self.grants.entry(key.clone()).or_default().push(grant);
             }
@@ -167,7 +168,8 @@ fn assert_same_data(node: &mut Node, real: &mut Connection, clock: u64, seed: u6
 fn scripts_agree_with_a_real_server() {
     let (server, names) = (Server::start(), Namespace::new(b"lock:"));
     let clients: Vec<_> = (1..=CLIENTS).map(|id| Tokens::with_id(id as u128, "test")).collect();
-    let codecs: Vec<_> = clients.iter().map(|it| Codec::new(&names, it.client_id())).collect();
+    let codecs: Vec<_> =
+        clients.iter().map(|it| Codec::new(&names, it.client_id(), Duration::ZERO)).collect();
     let (mut real, mut subscriber) = (server.connection().unwrap(), server.connection().unwrap());
     let mut subscriber = subscriber.as_pubsub();
     codecs[..CLIENTS - 1].iter().for_each(|codec| subscriber.subscribe(codec.channel()).unwrap());
@@ -197,7 +199,7 @@ fn scripts_agree_with_a_real_server() {
             let random = &mut requests.random;
             clock += pick(random, &[0, 0, 1, 999, 1_000, 50_000, 50_000, 1_000_000, 2_500_000]);
             let (client, choice, size) =
-                (random.usize(..CLIENTS), random.u8(..24), random.u8(1..4));
+                (random.usize(..CLIENTS), random.u8(..25), random.u8(1..4));
             let mut batch: Vec<_> = (0..size).map(|_| requests.next(client, choice)).collect();
             let kind = batch[0].op.kind();
             batch.retain(|request| request.op.kind() == kind);

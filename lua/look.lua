@@ -1,0 +1,44 @@
+-- Looks at a primary's record of its grace, and begins a grace if the server may have lost data.
+--
+-- KEYS  the record
+-- ARGV  the grace's length in ms; the start of a grace to replace with a new one, or 0; for how many
+--       ms from now to prolong a running grace; `identify` or nothing; an empty list
+--
+-- The identity in the record is "<run id>:<former replication id>". The first changes with the
+-- process, and the second whenever a replica is promoted. Either is empty while it is not known,
+-- which begins no grace: clients that may and may not call INFO would take turns at that for ever.
+
+---@param section string
+---@param field string
+---@return string
+local function info(section, field)
+  local text = ARGV[4] == 'identify' and select(2, pcall(call, 'INFO', section))
+  return type(text) == 'string' and string.match(text, field .. ':(%w+)') or ''
+end
+
+local record = call('MGET', KEYS[1])[1]
+local old_began, prolonged, old_run, old_history =
+  string.match(record or '', '^rl3:(%d+):(%d+):(%w*):?(%w*)$')
+local run, history = info('server', 'run_id'), info('replication', 'master_replid2')
+
+local is_other_run = run ~= '' and old_run ~= '' and run ~= old_run
+-- A server that has not been promoted, or that has dropped its backlog, reports zeros.
+local was_promoted = string.find(history, '[^0]') and old_history ~= '' and history ~= old_history
+if not old_began or is_other_run or was_promoted or (old_began == ARGV[2] and ARGV[2] ~= '0') then
+  record, old_run, old_history = nil, '', ''
+end
+
+local length = ARGV[1] * 1000
+local ends, began = keep_grace(KEYS[1], record, length)
+prolonged = began == tonumber(old_began) and tonumber(prolonged) or 0
+if ARGV[3] ~= '0' and micros() < ends then
+  prolonged = math.max(prolonged, micros() + ARGV[3] * 1000)
+end
+
+local identity = (run ~= '' and run or old_run) .. ':' .. (history ~= '' and history or old_history)
+local updated = 'rl3:' .. digits(began) .. ':' .. digits(prolonged) .. ':' .. identity
+if updated ~= record then
+  call('DEL', KEYS[1])
+  call('SET', KEYS[1], updated)
+end
+return { micros(), began, (keep_grace(KEYS[1], updated, length)) }
