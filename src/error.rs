@@ -5,17 +5,21 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::hint::Hint;
+
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failed call. A busy lock is not a failure: the `try_` calls give `Ok(None)` for it.
 ///
-/// The message names the lock, the server and the cause, and never a password. Where the server or
-/// the network reported the cause, [`source`](std::error::Error::source) gives that report.
+/// The message names the lock, the server and the cause, and never a password. It ends with the
+/// [`hint`](Self::hint), if there is one. Where the server or the network reported the cause,
+/// [`source`](std::error::Error::source) gives that report.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    hint: Option<Arc<Hint>>,
     source: Option<Source>,
     is_worth_repeating: bool,
 }
@@ -68,9 +72,20 @@ impl Error {
         matches!(self.kind, Unavailable | Overloaded | NotReplicated | Recovering)
     }
 
+    /// The message without its hint.
+    pub fn problem(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it, where the cause has a known cure.
+    pub fn hint(&self) -> Option<&Hint> {
+        self.hint.as_deref()
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string().into();
-        Self { kind, message, source: None, is_worth_repeating: kind == ErrorKind::Unavailable }
+        let is_worth_repeating = kind == ErrorKind::Unavailable;
+        Self { kind, message, hint: None, source: None, is_worth_repeating }
     }
 
     /// Has the client wait this failure out as it does an outage.
@@ -141,6 +156,11 @@ impl Error {
         Self { message: format!("{}: {note}", self.message).into(), ..self.clone() }
     }
 
+    /// Gives the cure, in place of any earlier one.
+    pub(crate) fn with_hint(self, hint: impl Into<Option<Hint>>) -> Self {
+        Self { hint: hint.into().map(Arc::new), ..self }
+    }
+
     /// Says which lock the failure is about.
     pub(crate) fn about(&self, key: &impl Display) -> Self {
         self.at(format_args!("lock {key}"))
@@ -149,7 +169,8 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.message)?;
+        self.hint().map_or(Ok(()), |hint| write!(f, ": {hint}"))
     }
 }
 

@@ -59,14 +59,16 @@ pub struct ServerReport {
     pub error: Option<Error>,
     /// Whether a message that a script sent to this client arrived. If not, its waiters poll.
     pub can_notify: bool,
-    /// Its `maxmemory-policy`, unless INFO is denied.
+    /// Why INFO failed, from which the fields below are read. Locks work without it.
+    pub info_error: Option<Error>,
+    /// Its `maxmemory-policy`, if INFO gives it.
     pub eviction_policy: Option<String>,
     /// Whether that policy removes held locks once a memory limit is set and reached.
     pub may_evict: bool,
     /// Whether it uses 90 % of its memory limit or more. If it also may evict, it grants no lock
     /// without [`allow_eviction`](crate::ClientBuilder::allow_eviction).
     pub is_nearly_full: bool,
-    /// How many replicas are connected to it, unless INFO is denied.
+    /// How many replicas are connected to it, if INFO says.
     pub replicas: Option<u32>,
     /// Whether it keeps an append-only file, without which a restart forgets held locks. It is
     /// `None` if INFO is denied or does not say.

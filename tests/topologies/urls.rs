@@ -1,6 +1,6 @@
 //! URLs as the settings of other clients have them.
 
-use redlatch::{Client, ClientBuilder, Credentials, ErrorKind};
+use redlatch::{Client, ClientBuilder, Credentials, ErrorKind, Setting};
 use testkit::Server;
 
 use crate::support::*;
@@ -84,6 +84,16 @@ async fn other_options_that_are_not_applied_are_refused() {
     ] {
         assert_invalid(Client::builder(), url, cure).await;
     }
+}
+
+#[tokio::test]
+async fn a_hint_can_be_spelled_with_other_names() {
+    let server = Server::start();
+    let error = Client::builder().connect_cluster([server.url()]).await.unwrap_err();
+    let hint = error.hint().unwrap();
+    assert_eq!(hint.settings(), [Setting::OneAddress]);
+    assert_eq!(hint.spelled(|_| Some("mode = single")), "use mode = single");
+    assert_eq!(error.to_string(), format!("{}: use `connect`", error.problem()));
 }
 
 #[cfg(feature = "tls")]

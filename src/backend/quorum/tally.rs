@@ -21,7 +21,8 @@ pub(super) fn no_majority<'a>(errors: impl Iterator<Item = &'a Error>, servers: 
         return lasting[0].clone();
     }
     let cause = passing.into_iter().chain(lasting).next().cloned().unwrap_or_else(Error::silence);
-    Error::new(ErrorKind::Unavailable, format_args!("no majority of {servers} servers: {cause}"))
+    let message = format_args!("no majority of {servers} servers: {}", cause.problem());
+    Error::new(ErrorKind::Unavailable, message).with_hint(cause.hint().cloned())
 }
 
 /// Each server's outcome, or `None` where it has not answered.

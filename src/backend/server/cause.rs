@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::error::ErrorKind;
+use crate::hint::{Hint, Setting};
 
 /// Why a command failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub(super) enum Cause {
     TooManyClients,
     /// The credentials are missing or wrong.
     Login,
+    /// The server has no password, and so lets in only clients on its own host.
+    ProtectedMode,
     /// An ACL forbids the command or one of its keys.
     Denied,
     OutOfMemory,
@@ -59,7 +62,9 @@ impl Cause {
             | NotPrimary
             | NotReady
             | TooManyClients => ErrorKind::Unavailable,
-            Login | Denied | OutOfMemory | NearlyFull | CannotSave | Other => ErrorKind::Refused,
+            Login | ProtectedMode | Denied | OutOfMemory | NearlyFull | CannotSave | Other => {
+                ErrorKind::Refused
+            }
             NoResp3 | UnknownCommand | ForbiddenInScript => ErrorKind::Unsupported,
             NoReplicas => ErrorKind::NotReplicated,
             NoCluster => ErrorKind::Invalid,
@@ -69,28 +74,57 @@ impl Cause {
 
     /// Whether the connection is of no more use.
     pub(super) fn ends_connection(&self) -> bool {
-        matches!(self, Self::Connection | Self::NotPrimary | Self::TooManyClients | Self::Login)
+        matches!(
+            self,
+            Self::Connection
+                | Self::NotPrimary
+                | Self::TooManyClients
+                | Self::Login
+                | Self::ProtectedMode
+        )
     }
 
-    /// The cause and the cure, where the server's own words do not give them.
+    /// The cause, where the server's own words do not give it.
     pub(super) fn explanation(&self) -> Option<&'static str> {
         Some(match self {
             Self::CrossSlot => "the keys of one call are in several hash slots",
-            Self::NoCluster => "this is no cluster: use `connect`",
-            Self::NotPrimary => {
-                "this server is a replica, not a primary: connect to the primary's address, or \
-                 wait for the failover to end"
-            }
-            Self::OutOfMemory => "the server's memory is full: free some, or raise maxmemory",
+            Self::NoCluster => "this is no cluster",
+            Self::NotPrimary => "this server is a replica, not a primary",
+            Self::OutOfMemory => "the server's memory is full",
             Self::CannotSave => {
-                "the server cannot save to its disk, and refuses writes until it can: see its \
-                 log, and free disk space or mend its directory's permissions"
+                "the server cannot save to its disk, and refuses writes until it can"
             }
-            Self::NoResp3 => {
-                "the server does not speak RESP3: Redis 6.2 or later is needed, and any proxy in \
-                 front of it must pass on HELLO 3"
-            }
+            Self::NoResp3 => "the server does not speak RESP3",
             Self::ForeignData => "a key holds something that is no lock",
+            _ => return None,
+        })
+    }
+
+    pub(super) fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::NoCluster => Hint::naming("use {}", &[Setting::OneAddress]),
+            Self::NotPrimary => {
+                Hint::plain("connect to the primary's address, or wait for the failover to end")
+            }
+            Self::TooManyClients => Hint::plain("close some connections, or raise maxclients"),
+            Self::Login => Hint::naming(
+                "give a user and password that the server accepts, with {}",
+                &[Setting::Credentials],
+            ),
+            Self::ProtectedMode => Hint::plain("give the server a password"),
+            Self::NoReplicas => {
+                Hint::plain("bring its replicas back, or lower its min-replicas-to-write")
+            }
+            Self::OutOfMemory => Hint::plain("free some, or raise maxmemory"),
+            Self::CannotSave => {
+                Hint::plain("see its log, and free disk space or mend its directory's permissions")
+            }
+            Self::NoResp3 => Hint::plain(
+                "Redis 6.2 or later is needed, and any proxy in front of it must pass on HELLO 3",
+            ),
+            Self::UnknownCommand => Hint::plain(
+                "have the server, and any proxy in front of it, offer that command under its own name",
+            ),
             _ => return None,
         })
     }
@@ -104,7 +138,8 @@ impl Cause {
             "READONLY" | "MASTERDOWN" | "UNBLOCKED" | "REDIRECT" => Self::NotPrimary,
             "LOADING" | "BUSY" | "CLUSTERDOWN" => Self::NotReady,
             "NOREPLICAS" => Self::NoReplicas,
-            "NOAUTH" | "WRONGPASS" | "DENIED" => Self::Login,
+            "NOAUTH" | "WRONGPASS" => Self::Login,
+            "DENIED" => Self::ProtectedMode,
             "NOPERM" => Self::Denied,
             "OOM" => Self::OutOfMemory,
             "MISCONF" => Self::CannotSave,

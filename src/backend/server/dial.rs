@@ -9,6 +9,7 @@ use super::endpoint::Endpoint;
 use super::fault::Fault;
 use super::shared::Shared;
 use crate::error::ErrorKind;
+use crate::hint::Hint;
 
 /// Connects and logs in, within the response timeout. A credentials provider has a limit of its own.
 pub(super) async fn connect(
@@ -50,7 +51,7 @@ async fn open(
     let connecting = async {
         #[cfg(feature = "tls")]
         if let Some(tls) = &endpoint.tls {
-            return tls.connect(&info, config.clone()).await;
+            return tls.connect(&info, config.clone(), shared).await;
         }
         let failed = |error| Fault::from_connecting(&error);
         let client = redis::Client::open(info).map_err(failed)?;
@@ -59,7 +60,8 @@ async fn open(
     shared.in_time(connecting).await.map_err(Fault::unsent)?.map_err(|fault| {
         // Some clients take `redis://word@host` for a password.
         if has_only_a_user && fault.failure.error.kind() == ErrorKind::Refused {
-            fault.at("the URL has a user but no password, which is written redis://:password@host")
+            let hint = Hint::plain("a password alone is written redis://:password@host");
+            fault.at("the URL has a user but no password").with_hint(hint)
         } else {
             fault
         }

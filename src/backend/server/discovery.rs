@@ -15,6 +15,7 @@ use super::slots::ALL_SLOTS;
 use super::wire::{self, text};
 use crate::backend::RunOn;
 use crate::error::{Error, Result};
+use crate::hint::{Hint, Setting};
 
 /// If a node takes this long to send the cluster's map, the next node is asked as well.
 const STAGGER: Duration = Duration::from_millis(50);
@@ -65,13 +66,13 @@ async fn follow_url(endpoint: Endpoint, is_voter: bool, routes: &Routes) {
 async fn identify(node: &Arc<Node>, is_voter: bool, routes: &Routes) -> Result<bool> {
     let (greeting, facts) = node.probe().await?;
     if greeting.is_sentinel {
-        return Err(Error::invalid("this is a sentinel: use `connect_sentinel`").at(&node.address));
+        let hint = Hint::naming("use {}", &[Setting::Sentinel]);
+        return Err(Error::invalid("this is a sentinel").with_hint(hint).at(&node.address));
     }
     if is_voter && greeting.is_cluster {
-        return Err(Error::invalid(
-            "a quorum needs independent servers, and this is a cluster's node",
-        )
-        .at(&node.address));
+        let error =
+            Error::invalid("a quorum needs independent servers, and this is a cluster's node");
+        return Err(error.with_hint(Hint::naming("use {}", &[Setting::Cluster])).at(&node.address));
     }
     if let Some(run_id) = facts.run_id.filter(|_| is_voter) {
         let mut voters = routes.shared.voters.lock();

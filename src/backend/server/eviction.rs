@@ -12,6 +12,7 @@ use super::fault::Fault;
 use super::shared::Shared;
 use super::wire::text;
 use crate::error::{Error, ErrorKind};
+use crate::hint::{Hint, Setting};
 use crate::protocol::reply::Failure;
 use crate::sync::Mutex;
 
@@ -131,13 +132,13 @@ impl State {
             _ => self.evicted_at.map(|_| "has evicted keys within the last lease".to_owned())?,
         };
         let policy = usage.policy.as_deref()?.escape_debug();
-        let message = format_args!(
-            "the server {sign}, and its policy {policy} could evict a held lock: free memory or \
-             add some, choose the policy noeviction in the server's or the service's settings, or \
-             keep locks on a server of their own; for locks that only save work, use \
-             `allow_eviction`"
-        );
-        Some(Error::new(ErrorKind::Refused, message))
+        let message =
+            format_args!("the server {sign}, and its policy {policy} could evict a held lock");
+        Some(Error::new(ErrorKind::Refused, message).with_hint(Hint::naming(
+            "free memory or add some, choose the policy noeviction in the server's or the service's \
+             settings, or keep locks on a server of their own; for locks that only save work, use {}",
+            &[Setting::AllowEviction],
+        )))
     }
 }
 

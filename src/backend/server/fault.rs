@@ -4,6 +4,7 @@ use redis::{RedisError, ServerError};
 
 use super::cause::{Cause, ErrorReply};
 use crate::error::{Error, ErrorKind};
+use crate::hint::Hint;
 use crate::protocol::reply::Failure;
 
 #[derive(Clone, Debug)]
@@ -29,24 +30,28 @@ impl Fault {
             let text = format!("{code} {}", error.detail().unwrap_or_default());
             return ErrorReply::parse_login(&text).into();
         }
-        let (kind, hint) = match error.kind() {
+        let kind = match error.kind() {
             redis::ErrorKind::RESP3NotSupported => return Cause::NoResp3.into(),
             // The report would quote the reply, and an echo of the login has the password in it.
             redis::ErrorKind::Parse => {
-                let message = "the answer to HELLO 3 is not in Redis's protocol: check the port";
-                return Self::unsent(Error::unavailable(message));
+                let error = Error::unavailable("the answer to HELLO 3 is not in Redis's protocol");
+                return Self::unsent(error.with_hint(Hint::plain("check the port")));
             }
-            redis::ErrorKind::AuthenticationFailed => (ErrorKind::Refused, ""),
-            redis::ErrorKind::InvalidClientConfig => (ErrorKind::Invalid, ""),
-            _ if error.is_connection_dropped() && !error.is_connection_refusal() => (
-                ErrorKind::Unavailable,
-                "the connection was closed in answer to HELLO 3. Either the server is going down, \
-                 or this port needs TLS (rediss://), or a proxy here has no RESP3 and must be \
-                 bypassed or upgraded: ",
-            ),
-            _ => (ErrorKind::Unavailable, ""),
+            redis::ErrorKind::AuthenticationFailed => ErrorKind::Refused,
+            redis::ErrorKind::InvalidClientConfig => ErrorKind::Invalid,
+            _ if was_closed(error) => {
+                let message =
+                    format_args!("the connection was closed in answer to HELLO 3 ({error})");
+                let hint = Hint::plain(
+                    "unless the server is going down, this port needs TLS (rediss://), or a proxy \
+                     here has no RESP3 and must be bypassed or upgraded",
+                );
+                let closed = Error::unavailable(message).with_hint(hint);
+                return Self::unsent(closed.caused_by(error.clone()));
+            }
+            _ => ErrorKind::Unavailable,
         };
-        Self::unsent(Error::new(kind, format_args!("{hint}{error}")).caused_by(error.clone()))
+        Self::unsent(Error::new(kind, error).caused_by(error.clone()))
     }
 
     /// The request did not leave.
@@ -75,10 +80,20 @@ impl Fault {
         self.failure.error.kind()
     }
 
+    pub(super) fn with_hint(mut self, hint: Hint) -> Self {
+        self.failure.error = self.failure.error.with_hint(hint);
+        self
+    }
+
     pub(super) fn at(mut self, server: &str) -> Self {
         self.failure.error = self.failure.error.at(server);
         self
     }
+}
+
+/// Whether the other side accepted a connection, and then ended it.
+pub(super) fn was_closed(error: &RedisError) -> bool {
+    error.is_connection_dropped() && !error.is_connection_refusal()
 }
 
 impl From<ErrorReply> for Fault {
@@ -89,6 +104,7 @@ impl From<ErrorReply> for Fault {
             None => Error::new(cause.kind(), &reply),
         };
         let error = if cause == Cause::NoReplicas { error.worth_repeating() } else { error };
+        let error = error.with_hint(cause.hint());
         // A script that fails halfway is not rolled back.
         let may_have_run = reply.is_from_script;
         Self { failure: Failure { error: error.caused_by(reply), may_have_run }, cause }
@@ -99,7 +115,7 @@ impl From<ErrorReply> for Fault {
 impl From<Cause> for Fault {
     fn from(cause: Cause) -> Self {
         let error = Error::new(cause.kind(), cause.explanation().unwrap_or("the request failed"));
-        Self { failure: Failure::before_running(error), cause }
+        Self { failure: Failure::before_running(error.with_hint(cause.hint())), cause }
     }
 }
 

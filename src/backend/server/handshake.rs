@@ -16,6 +16,7 @@ use super::joint::JointTask;
 use super::shared::Shared;
 use super::wire::field;
 use crate::error::{Error, ErrorKind};
+use crate::hint::Hint;
 use crate::protocol::reply::Failure;
 use crate::protocol::scripts;
 use crate::sync::Mutex;
@@ -73,9 +74,9 @@ impl Greeting {
 fn unknown_role(role: Option<&str>) -> Fault {
     let role = role.map_or("no role".into(), |role| format!("the role {role:?}"));
     let error = Error::unsupported(format_args!(
-        "this server reports {role}, so it is not known to be the only one that takes writes: \
-         keep locks on a primary whose replicas take none"
-    ));
+        "this server reports {role}, so it is not known to be the only one that takes writes"
+    ))
+    .with_hint(Hint::plain("keep locks on a primary whose replicas take none"));
     Fault { failure: Failure::before_running(error), cause: Cause::NotPrimary }
 }
 
@@ -135,16 +136,17 @@ pub(super) fn hello() -> Cmd {
 fn explain_failed_trial(fault: Fault) -> Fault {
     let error = &fault.failure.error;
     let error = match fault.cause {
-        Cause::Denied => error.at(
-            "the ACL denies a command or a key that locks need; `redlatch check` prints the rule \
-             that allows them",
-        ),
+        Cause::Denied => error
+            .at("the ACL denies a command or a key that locks need")
+            .with_hint(Hint::plain("`redlatch check` prints the rule that allows them")),
         Cause::UnknownCommand | Cause::ForbiddenInScript | Cause::ForeignData | Cause::Other => {
-            let message = format_args!(
-                "this server cannot run the scripts of a lock, which need Redis 6.2 or later, or a \
-                 server as complete, with TIME allowed in scripts: {error}"
+            let message =
+                format_args!("this server cannot run the scripts of a lock: {}", error.problem());
+            let hint = Hint::plain(
+                "they need Redis 6.2 or later, or a server as complete, with none of their commands \
+                 disabled and TIME allowed in scripts",
             );
-            Error::new(ErrorKind::Unsupported, message).caused_by(error.clone())
+            Error::new(ErrorKind::Unsupported, message).with_hint(hint).caused_by(error.clone())
         }
         _ => return fault,
     };

@@ -14,6 +14,7 @@ use super::node::Node;
 use super::waits::Write;
 use super::wire::{self, Envelope, Verdicts};
 use crate::error::{Error, ErrorKind};
+use crate::hint::{Hint, Setting};
 use crate::protocol::grace::Gate;
 use crate::protocol::reply::{News, Notice, Reply};
 use crate::protocol::request::{Grant, Kind, Op, Request};
@@ -112,7 +113,8 @@ impl Node {
         connection.require_primary().await?;
         self.waits.idle.lock().push(connection.clone());
 
-        let Value::Int(replicas) = connection.check(replies.pop().unwrap_or(Value::Nil))? else {
+        let waited = connection.check(replies.pop().unwrap_or(Value::Nil));
+        let Value::Int(replicas) = waited.map_err(explain_failed_wait)? else {
             return Err(wire::unexpected());
         };
         if replicas < self.shared.min_replicas.into() {
@@ -155,10 +157,29 @@ impl Node {
         let message =
             format!("fewer than {} replicas confirmed it in time", self.shared.min_replicas);
         Fault {
-            failure: Error::new(ErrorKind::NotReplicated, message).into(),
+            failure: Error::new(ErrorKind::NotReplicated, message)
+                .with_hint(Hint::naming(
+                    "bring the replicas back, or lower {}",
+                    &[Setting::MinReplicas],
+                ))
+                .into(),
             cause: Cause::NotReady,
         }
     }
+}
+
+fn explain_failed_wait(fault: Fault) -> Fault {
+    let (cause, cure) = match fault.cause {
+        Cause::UnknownCommand => (
+            "the server has no WAIT command",
+            "enable WAIT, which {} needs, or leave that setting at 0",
+        ),
+        Cause::Denied => {
+            ("the ACL denies WAIT", "grant +wait, which {} needs, or leave that setting at 0")
+        }
+        _ => return fault,
+    };
+    fault.at(cause).with_hint(Hint::naming(cure, &[Setting::MinReplicas]))
 }
 
 /// If the client would rely on this reply, a request that writes the same again: a renewal that

@@ -11,7 +11,7 @@ use super::handshake::Greeting;
 use super::node::Node;
 use super::wire::text;
 use crate::backend::{RunOn, ServerReport};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::telemetry::Event;
 
 impl ServerReport {
@@ -22,6 +22,7 @@ impl ServerReport {
             address,
             error,
             can_notify,
+            info_error: facts.error,
             may_evict: facts.memory.may_evict(),
             is_nearly_full: facts.memory.is_nearly_full(),
             eviction_policy: facts.memory.policy,
@@ -36,6 +37,8 @@ impl ServerReport {
 pub(crate) struct Facts {
     /// Differs between any two running servers.
     pub(super) run_id: Option<String>,
+    /// Why INFO failed.
+    error: Option<Error>,
     memory: Usage,
     replicas: Option<u32>,
     append_only: Option<bool>,
@@ -52,9 +55,11 @@ impl Node {
         };
         let greeting = connection.greeting().await.map_err(named)?;
         // An ACL may deny INFO, and locks work without it.
+        let error = info.as_ref().err().map(|fault| fault.failure.error.clone());
         let info = InfoDict::new(&info.as_ref().map(text).unwrap_or_default());
         let facts = Facts {
             run_id: info.get("run_id"),
+            error,
             memory: Usage::read(&info),
             replicas: info.get("connected_slaves"),
             append_only: info.get("aof_enabled"),

@@ -19,6 +19,7 @@ use super::routes::{Routes, SEARCH_PAUSE};
 use super::slots::ALL_SLOTS;
 use super::wire::field;
 use crate::error::{Error, Result};
+use crate::hint::{Hint, Setting};
 use crate::sync::Mutex;
 
 /// How often a sentinel is asked with no announcement, which also finds a half-open connection.
@@ -104,7 +105,10 @@ impl Follower<'_> {
             wake.notify_one();
             Ok(())
         };
-        let mut connection = connect(sentinel, &self.routes.shared, on_push).await?;
+        let mut connection = connect(sentinel, &self.routes.shared, on_push).await.map_err(|fault| {
+ let cure = "give a sentinel's own user and password in its URL, as redis://user:password@host";
+ if fault.cause == Cause::Login { fault.with_hint(Hint::plain(cure)) } else { fault }
+})?;
         // The leader of a failover names the new primary from its promotion on.
         let interval = match connection.subscribe(&["+switch-master", "+promoted-slave"]).await {
             Ok(()) => HEARTBEAT,
@@ -180,9 +184,9 @@ impl Follower<'_> {
 fn failed(error: RedisError) -> Error {
     let reply = error.code().map(|code| format!("{code} {}", error.detail().unwrap_or_default()));
     if reply.is_some_and(|reply| Fault::from_text(&reply).cause == Cause::UnknownCommand) {
-        return Error::invalid(
-            "this is no sentinel: use `connect`, or the sentinel's port (often 26379)",
-        );
+        let cure = "use the sentinel's port (often 26379), or {}";
+        return Error::invalid("this is no sentinel")
+            .with_hint(Hint::naming(cure, &[Setting::OneAddress]));
     }
     Fault::from_connecting(&error).into()
 }

@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redlatch::{Holder, Mode};
+use redlatch::{Hint, Holder, Mode, Setting};
 
 /// The threads of [`say_aside`].
 static WRITERS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
@@ -46,21 +46,31 @@ fn acts_on_terminal(character: char) -> bool {
 
 /// The library's message, with flags in place of the builder's methods that it advises.
 pub fn error(error: &redlatch::Error) -> String {
-    const FLAGS: &[(&str, &str)] = &[
-        ("no cluster: use `connect`", "no cluster: leave out --cluster"),
-        ("no sentinel: use `connect`, or", "no sentinel: leave out --sentinel, or use"),
-        ("`allow_eviction`", "--allow-eviction"),
-        ("`connect_cluster`", "--cluster"),
-        ("`connect_quorum`", "--quorum"),
-        ("`min_replicas`", "--min-replicas"),
-        ("`prefix`", "--prefix"),
-        ("`connect_sentinel`", "--sentinel"),
-        ("`tls_ca`", "--cacert"),
-        ("`tls_identity`", "--cert and --key"),
-        ("`tls_pin`", "--tls-pin"),
-        ("`tls_server_name`", "--tls-server-name"),
-    ];
-    FLAGS.iter().fold(error.to_string(), |message, (method, flag)| message.replace(method, flag))
+    match error.hint() {
+        Some(cure) => format!("{}: {}", error.problem(), hint(cure)),
+        None => error.problem().to_owned(),
+    }
+}
+
+pub fn hint(hint: &Hint) -> String {
+    hint.spelled(|setting| {
+        Some(match setting {
+            Setting::OneAddress => "--url with no --cluster or --sentinel",
+            Setting::Cluster => "--cluster",
+            Setting::Sentinel => "--sentinel",
+            Setting::Quorum => "--quorum",
+            Setting::Prefix => "--prefix",
+            Setting::Credentials => "--user and REDLATCH_PASSWORD or --password-file",
+            Setting::MinReplicas => "--min-replicas",
+            Setting::AllowEviction => "--allow-eviction",
+            Setting::TlsCa => "--cacert",
+            Setting::TlsPin => "--tls-pin",
+            Setting::TlsCertificate => "--cert",
+            Setting::TlsKey => "--key",
+            Setting::TlsServerName => "--tls-server-name",
+            _ => return None,
+        })
+    })
 }
 
 pub fn mode(mode: Mode) -> &'static str {

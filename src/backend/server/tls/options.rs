@@ -5,12 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 
+use super::pem;
 use super::pin::Pinned;
 use crate::error::{Error, Result};
+use crate::hint::{Hint, Setting};
 
 /// The options as the application gave them. Certificates and keys are PEM.
 #[derive(Clone, Default, PartialEq)]
@@ -29,27 +30,27 @@ impl TlsOptions {
             .map_err(bad_settings)?;
         let builder = match (&self.pin, &self.authorities) {
             (Some(_), Some(_)) => {
-                return Err(bad_settings("give either `tls_pin` or `tls_ca`, not both"));
+                let hint = Hint::naming("give either {} or {}", &[Setting::TlsPin, Setting::TlsCa]);
+                return Err(bad_settings("a pin leaves no use for an authority").with_hint(hint));
             }
-            (Some(pem), None) => {
-                let pinned = Pinned::new(certificates(pem)?, builder.crypto_provider())
-                    .map_err(bad_settings)?;
+            (Some(text), None) => {
+                let found = pem::certificates(text, &[Setting::TlsPin])?;
+                let pinned = Pinned::new(found, builder.crypto_provider())?;
                 builder.dangerous().with_custom_certificate_verifier(Arc::new(pinned))
             }
-            (None, Some(pem)) => {
+            (None, Some(text)) => {
                 let mut roots = RootCertStore::empty();
-                let added = certificates(pem)?.into_iter().try_for_each(|root| roots.add(root));
-                added.map_err(bad_settings)?;
+                for root in pem::certificates(text, &[Setting::TlsCa])? {
+                    roots.add(root).map_err(|error| bad_certificate(error, &[Setting::TlsCa]))?;
+                }
                 builder.with_root_certificates(roots)
             }
             (None, None) => builder.with_root_certificates(system_roots()),
         };
         let mut config = match &self.identity {
             Some((chain, key)) => {
-                // The parser's error may quote a line of the key.
-                let key = PrivateKeyDer::from_pem_slice(key)
-                    .map_err(|_| bad_settings("the key must be PEM text with no passphrase"));
-                builder.with_client_auth_cert(certificates(chain)?, key?).map_err(bad_settings)?
+                let chain = pem::certificates(chain, &[Setting::TlsCertificate])?;
+                builder.with_client_auth_cert(chain, pem::key(key)?).map_err(bad_identity)?
             }
             None => builder.with_no_client_auth(),
         };
@@ -61,7 +62,9 @@ impl TlsOptions {
     pub(super) fn parse_server_name(&self) -> Result<Option<ServerName<'static>>> {
         let parse = |name: &String| ServerName::try_from(name.trim().to_owned());
         self.server_name.as_ref().map(parse).transpose().map_err(|_| {
-            bad_settings("the server name must be like cache.example.com, with no port and no `*`")
+            let cure = "give {} a name like cache.example.com, with no port and no `*`";
+            bad_settings("the server name cannot be read")
+                .with_hint(Hint::naming(cure, &[Setting::TlsServerName]))
         })
     }
 }
@@ -81,12 +84,23 @@ fn crypto_provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| ring().into())
 }
 
-/// Never empty.
-fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let parsed = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-    parsed.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::invalid("a TLS certificate must be PEM text: a file's content, not its path")
-    })
+/// For PEM text that is sound, around something that is no certificate.
+pub(super) fn bad_certificate(error: rustls::Error, source: &'static [Setting; 1]) -> Error {
+    bad_settings(format_args!("the certificate cannot be decoded ({error})"))
+        .with_hint(Hint::naming("give {} a whole X.509 version 3 certificate", source))
+}
+
+fn bad_identity(error: rustls::Error) -> Error {
+    let (cause, cure) = match error {
+        rustls::Error::InvalidCertificate(_) => {
+            return bad_certificate(error, &[Setting::TlsCertificate]);
+        }
+        rustls::Error::InconsistentKeys(_) => {
+            ("the key is not the certificate's", "give {} the key of the first certificate")
+        }
+        _ => ("the key cannot be decoded", "give {} a whole RSA, ECDSA or Ed25519 key"),
+    };
+    bad_settings(cause).with_hint(Hint::naming(cure, &[Setting::TlsKey]))
 }
 
 /// Reads the system's store once, unless nothing is found there.

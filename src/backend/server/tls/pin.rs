@@ -6,6 +6,10 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
 
+use super::options::{bad_certificate, bad_settings};
+use crate::error::Error;
+use crate::hint::{Hint, Setting};
+
 /// Accepts a server that shows this certificate and signs the handshake with its key.
 #[derive(Debug)]
 pub(super) struct Pinned {
@@ -17,12 +21,14 @@ impl Pinned {
     pub(super) fn new(
         found: Vec<CertificateDer<'static>>,
         provider: &CryptoProvider,
-    ) -> Result<Self, String> {
-        let [certificate] = found.try_into().map_err(
-            |_| "`tls_pin` takes one certificate: the server's own, the first of a chain",
-        )?;
+    ) -> Result<Self, Error> {
+        let [certificate] = found.try_into().map_err(|_| {
+            let cure = "give {} only the server's own, which is the first of a chain";
+            bad_settings("a pin is one certificate")
+                .with_hint(Hint::naming(cure, &[Setting::TlsPin]))
+        })?;
         ParsedCertificate::try_from(&certificate)
-            .map_err(|error| format!("`tls_pin` needs an X.509 version 3 certificate: {error}"))?;
+            .map_err(|error| bad_certificate(error, &[Setting::TlsPin]))?;
         Ok(Self { certificate, algorithms: provider.signature_verification_algorithms })
     }
 }

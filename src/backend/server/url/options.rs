@@ -7,6 +7,7 @@ use redis::{ConnectionAddr, ConnectionInfo};
 
 use crate::backend::server::access::{Access, Login};
 use crate::error::{Error, Result};
+use crate::hint::{Hint, Setting};
 
 /// What an option asks for.
 #[derive(Clone, Copy)]
@@ -99,10 +100,11 @@ impl Applied<'_> {
         let topic = [name, shown].into_iter().find_map(|name| Topic::of(&letters_and_digits(name)));
         // A template leaves an option empty when its variable is not set.
         match topic.filter(|_| !value.is_empty()) {
-            Some(topic) if !self.gives(topic, value) => Err(Error::invalid(format_args!(
-                "the URL's option {shown:?} is not applied: {}",
-                self.cure(topic, value)
-            ))),
+            Some(topic) if !self.gives(topic, value) => {
+                let error =
+                    Error::invalid(format_args!("the URL's option {shown:?} is not applied"));
+                Err(error.with_hint(self.cure(topic, value)))
+            }
             _ => Ok(()),
         }
     }
@@ -169,11 +171,11 @@ impl Applied<'_> {
         }
     }
 
-    fn cure(&self, topic: Topic, value: &str) -> String {
+    fn cure(&self, topic: Topic, value: &str) -> Hint {
         let address = self.info.addr();
         let is_unix = matches!(address, ConnectionAddr::Unix(_));
         let is_tls = matches!(address, ConnectionAddr::TcpTls { .. });
-        let cure = match topic {
+        match topic {
             Topic::Database => {
                 let wanted = value.trim().parse().map_or("N".to_owned(), |db: u16| db.to_string());
                 let spelling = match (is_unix, is_tls) {
@@ -181,51 +183,59 @@ impl Applied<'_> {
                     (_, true) => format!("rediss://{address}/{wanted}"),
                     _ => format!("redis://{address}/{wanted}"),
                 };
-                return format!(
+                Hint::plain(format_args!(
                     "write the database as in {spelling}, or remove the option to stay in \
                      database {}. Clients in two databases do not exclude each other, so a fleet \
                      must change its database all at once",
                     self.info.redis_settings().db()
-                );
+                ))
             }
-            Topic::Prefix => {
-                "use the `prefix` setting, or remove the option. Clients with two prefixes do not \
-                 exclude each other, so a fleet must change its prefix all at once"
-            }
-            Topic::Host | Topic::Port | Topic::Address => {
-                "write the server as redis://host:port or redis+unix:///path, and give \
-                 `connect_cluster` one URL for each node. A fleet must change its server all at once"
-            }
-            Topic::PrimaryName | Topic::Sentinel => {
-                "give `connect_sentinel` one URL for each sentinel, and the primary's name. A \
-                 sentinel's password is written redis://user:password@host"
-            }
-            Topic::User | Topic::Password if is_unix => {
-                "write redis+unix:///path?user=name&pass=password, or use `credentials`"
-            }
+            Topic::Prefix => Hint::naming(
+                "use {}, or remove the option. Clients with two prefixes do not exclude each other, \
+                 so a fleet must change its prefix all at once",
+                &[Setting::Prefix],
+            ),
+            Topic::Host | Topic::Port | Topic::Address => Hint::naming(
+                "write the server as redis://host:port or redis+unix:///path, or use {} with one \
+                 URL for each node. A fleet must change its server all at once",
+                &[Setting::Cluster],
+            ),
+            Topic::PrimaryName | Topic::Sentinel => Hint::naming(
+                "use {} with the primary's name, and one URL for each sentinel. A sentinel's \
+                 password is written redis://user:password@host",
+                &[Setting::Sentinel],
+            ),
+            Topic::User | Topic::Password if is_unix => Hint::naming(
+                "write redis+unix:///path?user=name&pass=password, or use {}",
+                &[Setting::Credentials],
+            ),
             Topic::User | Topic::Password => {
-                "write redis://user:password@host, or use `credentials`"
+                Hint::naming("write redis://user:password@host, or use {}", &[Setting::Credentials])
             }
-            Topic::Replicas => "use the `min_replicas` setting",
-            Topic::TlsVersion if is_tls => {
+            Topic::Replicas => Hint::naming("use {}", &[Setting::MinReplicas]),
+            Topic::TlsVersion if is_tls => Hint::plain(
                 "TLS 1.2 and 1.3 are both offered, so set the least version on the server, and \
-                 remove the option"
+                 remove the option",
+            ),
+            Topic::Revocation => Hint::naming(
+                "revocation is not checked, so remove the option; {} trusts one certificate alone",
+                &[Setting::TlsPin],
+            ),
+            Topic::Authority => Hint::naming(
+                "give the certificate to {} or {}, with a rediss:// URL",
+                &[Setting::TlsCa, Setting::TlsPin],
+            ),
+            Topic::Identity => Hint::naming(
+                "give the certificate to {}, with its key and a rediss:// URL",
+                &[Setting::TlsCertificate],
+            ),
+            Topic::ServerName => {
+                Hint::naming("give the name to {}, with a rediss:// URL", &[Setting::TlsServerName])
             }
-            Topic::Revocation => {
-                "revocation is not checked, so remove the option; `tls_pin` trusts one certificate alone"
-            }
-            Topic::Authority => {
-                "give the certificate to `tls_ca` or `tls_pin`, with a rediss:// URL"
-            }
-            Topic::Identity => {
-                "give the certificate and its key to `tls_identity`, with a rediss:// URL"
-            }
-            Topic::ServerName => "give the name to `tls_server_name`, with a rediss:// URL",
             Topic::Tls | Topic::Scheme | Topic::TlsVersion => {
-                "for TLS, begin the URL with rediss://"
+                Hint::plain("for TLS, begin the URL with rediss://")
             }
-        };
-        cure.to_owned()
+        }
     }
 }
 
