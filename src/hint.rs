@@ -29,6 +29,8 @@ pub enum Setting {
     Prefix,
     /// The user and the password.
     Credentials,
+    /// The user's rights on the server.
+    Acl,
     /// How many replicas must confirm a grant.
     MinReplicas,
     /// Taking locks on a server that is about to evict keys.
@@ -46,7 +48,8 @@ pub enum Setting {
 }
 
 impl Setting {
-    /// The method of [`ClientBuilder`](crate::ClientBuilder) that makes this choice.
+    /// The method of [`ClientBuilder`](crate::ClientBuilder) that makes this choice, or for
+    /// [`Acl`](Self::Acl) the server's command.
     pub fn method(self) -> &'static str {
         match self {
             Self::OneAddress => "connect",
@@ -55,6 +58,7 @@ impl Setting {
             Self::Quorum => "connect_quorum",
             Self::Prefix => "prefix",
             Self::Credentials => "credentials",
+            Self::Acl => "ACL SETUSER",
             Self::MinReplicas => "min_replicas",
             Self::AllowEviction => "allow_eviction",
             Self::TlsCa => "tls_ca",

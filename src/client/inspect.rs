@@ -7,8 +7,9 @@ use futures_util::future::join_all;
 use super::Client;
 use crate::backend::ServerReport;
 use crate::election::Leader;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::handle::client::INSPECTED_AT_ONCE;
+use crate::hint::Hint;
 use crate::once::Completion;
 use crate::protocol::fence::{full_fence, server_fence};
 use crate::protocol::keys::{Key, is_nested_helper};
@@ -122,6 +123,11 @@ impl Client {
     /// This breaks exclusion: a holder in another client believes in its hold until its next
     /// renewal, and only fences protect from it. If the lock changes hands during the call,
     /// nobody is removed.
+    ///
+    /// # Errors
+    ///
+    /// [`Conflict`](ErrorKind::Conflict) if the key has no TTL. It may be an application's data, and
+    /// is never removed.
     pub async fn force_unlock(&self, name: impl AsRef<[u8]>) -> Result<Vec<Holder>> {
         self.remove_if(name.as_ref(), |_| true).await
     }
@@ -150,6 +156,12 @@ impl Client {
         let seen = client.inspect(&key).await?;
         if !seen.holds.iter().any(chosen) {
             return Ok(Vec::new());
+        }
+        if seen.holds.iter().any(|hold| hold.lease_left.is_none()) {
+            let cause = "its key has no TTL, so it may be an application's data and no lock";
+            let hint = Hint::plain("check the prefix; if the key must go, remove it with DEL");
+            let error = Error::new(ErrorKind::Conflict, cause).with_hint(hint);
+            return Err(error.at(&client.description).about(&key));
         }
         let removal = client.request(&key, Op::ForceUnlock { version: seen.version.clone() })?;
         if !matches!(removal.reply().await?, Reply::Done) {

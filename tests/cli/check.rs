@@ -76,7 +76,7 @@ fn replication_is_weighed_against_min_replicas() {
     let primary = durable_server();
     let tool = Tool::on(&primary);
     let _replica = Server::builder().replica_of(&primary).start();
-    tool.run("check").expect(0).says("a failover can lose a lock");
+    tool.run("check").expect(0).says("can be a second holder");
     assert!(!tool.run("check --min-replicas 1").expect(0).stdout.contains("warn"));
     tool.run("check --min-replicas 2").expect(69).says("add replicas");
 }
@@ -92,7 +92,7 @@ fn an_absent_server_fails() {
 fn a_server_with_no_persistence_is_a_warning() {
     let server = Server::start();
     let tool = Tool::on(&server);
-    follow_advice(&server, &tool.run("check").expect(0).says("a restart forgets held locks"));
+    follow_advice(&server, &tool.run("check").expect(0).says("a restart forgets tickets"));
     assert_healthy(&tool);
     assert!(server.keys().iter().all(|key| testkit::is_permanent(key)));
 }

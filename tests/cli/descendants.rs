@@ -4,7 +4,7 @@ use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use testkit::{Direction, Process, Server, eventually};
 
 use crate::tool::{
-    PROGRAM, Tool, children, finish, is_alive, is_locked, signal, signal_pid, status,
+    PROGRAM, Tool, children, fatal_signal, finish, is_alive, is_locked, signal, signal_pid, status,
 };
 
 /// Scripts that start the work in `$0` outside their own process group.
@@ -87,7 +87,7 @@ fn term_reaches_them_once_the_group_has_ended_and_the_lock_is_kept_meanwhile() {
         holder.expect_line("term");
         tool.run("run -w 0.5 job -- true").expect(1);
         holder.send_line("");
-        assert_eq!(status(&holder), 143);
+        assert_eq!(fatal_signal(&holder), SIGTERM);
         assert!(!is_locked(&server, "job"));
     }
 }
@@ -106,14 +106,68 @@ fn a_command_that_handles_term_stops_its_workers_in_its_own_way() {
 }
 
 #[test]
-fn a_daemon_outlives_a_command_that_ends_normally() {
+fn the_lock_is_kept_for_work_in_the_background() {
     let server = Server::start();
-    let script = "exec 3<&0; setsid sh -c 'read line; echo spared' <&3 &";
-    let holder = Tool::on(&server).script("job", script);
-    assert_eq!(status(&holder), 0);
-    assert!(!is_locked(&server, "job"));
-    holder.send_line("");
-    holder.expect_line("spared");
+    let tool = Tool::on(&server);
+    let holders = ["", "setsid"].map(|escape| {
+        let script = format!("exec 3<&0; {escape} head -n 1 <&3 & exit 3");
+        (escape, tool.spawn_bash(&format!(r#"exec "$0" run job{escape} -c '{script}'"#)))
+    });
+    for (escape, holder) in holders {
+        let line = holder.expect_line("redlatch: keeping the lock while waiting for head (");
+        assert!(line.ends_with("-o would release it"), "{line}");
+        tool.run(&format!("run -n job{escape} -- true")).expect(1);
+        holder.send_line("");
+        assert_eq!(status(&holder), 3);
+        assert!(!is_locked(&server, &format!("job{escape}")));
+    }
+}
+
+#[test]
+fn work_in_the_background_ends_with_the_lock_or_a_signal_and_is_then_not_done() {
+    let server = Server::start();
+    let tool = Tool::on(&server);
+    let start = || {
+        let holder = tool.script("--lease 3s --once 1h job", "setsid sleep 100 & echo pids $$ $!");
+        let pids = holder.expect_line("pids");
+        let (leader, work) = pids.split_once(' ').unwrap();
+        eventually("the leader is reaped", || !std::path::Path::new("/proc").join(leader).exists());
+        (holder, work.to_owned())
+    };
+    let (holder, work) = start();
+    server.run(&["DEL", "lock:job"]);
+    assert_eq!((status(&holder), is_alive(&work)), (75, false));
+
+    let (holder, work) = start();
+    signal(&holder, SIGTERM);
+    assert_eq!((fatal_signal(&holder), is_alive(&work)), (SIGTERM, false));
+    assert!(tool.json("show job").get("done").is_none());
+}
+
+#[test]
+fn a_frozen_tool_loses_them_while_the_key_still_stands() {
+    let server = Server::start();
+    let holder =
+        Tool::on(&server).spawn("run --lease 4s job -- sh -c", &[ESCAPES[3], IGNORES_TERM]);
+    let work = holder.expect_line("work");
+    holder.freeze();
+    eventually("the work is killed", || !is_alive(&work));
+    assert!(is_locked(&server, "job"), "another host could have entered by now");
+    holder.thaw();
+    assert_eq!(status(&holder), 75);
+}
+
+#[test]
+fn with_close_a_daemon_outlives_the_command() {
+    let server = Server::start();
+    for (end, expected) in [("", 0), ("kill -9 $$", 137)] {
+        let script = format!("exec 3<&0; setsid sh -c 'read line; echo spared' <&3 & {end}");
+        let holder = Tool::on(&server).script("-o job", &script);
+        assert_eq!(status(&holder), expected);
+        assert!(!is_locked(&server, "job"));
+        holder.send_line("");
+        holder.expect_line("spared");
+    }
 }
 
 #[test]

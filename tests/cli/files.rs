@@ -9,7 +9,7 @@ use crate::tool::Tool;
 const PASSWORD: &str = "pä ss#wörd";
 
 /// Writes a file in the server's directory, and gives its path.
-fn save(server: &Server, name: &str, content: impl AsRef<[u8]>) -> String {
+pub fn save(server: &Server, name: &str, content: impl AsRef<[u8]>) -> String {
     let path = server.dir().join(name);
     fs::write(&path, content).unwrap();
     path.display().to_string()

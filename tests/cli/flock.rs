@@ -36,13 +36,25 @@ fn flags_about_the_descriptor_are_accepted_or_explained() {
 }
 
 #[test]
-fn a_program_in_place_of_the_name_is_pointed_out() {
+fn a_program_in_place_of_the_name_is_refused() {
     let server = Server::start();
     let tool = Tool::on(&server);
-    tool.run("run -- echo true").expect(0).says(r#"locks the name "echo" and runs "true""#);
-    tool.run("run -n -- /bin/sh --version").expect(127).says(r#"locks the name "/bin/sh""#);
+    let refused = tool.run("run -- true echo ran").expect(64).says("run NAME -- true echo");
+    assert_eq!((&*refused.stdout, server.script_calls()), ("", 0));
+    tool.run("run -n -- /bin/sh --version").expect(64).says(r#"lock the name "/bin/sh""#);
     for meant in ["run echo -- true", "run echo true -- a b", "run -- -job true", "run -- job true"]
     {
         tool.run(meant).expect(0).silently();
     }
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_runs_in_the_shell() {
+    let server = Server::start();
+    let script = format!(
+        r#"cd {}; echo 'echo "$1|$2"; exit 4' >'my job'; chmod +x 'my job'
+        "$0" run job './my job' '$HOME' 'a b'; PATH=$PWD "$0" run job 'my job' '; x'"#,
+        server.dir().display()
+    );
+    assert_eq!(Tool::on(&server).bash(&script).expect(4).stdout, "$HOME|a b\n; x|\n");
 }

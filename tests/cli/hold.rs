@@ -7,7 +7,7 @@ use nix::sys::signal::Signal::SIGTERM;
 use serde_json::{Value, json};
 use testkit::{Direction, Process, Server};
 
-use crate::tool::{PROGRAM, Tool, is_locked, signal, status};
+use crate::tool::{PROGRAM, Tool, fatal_signal, is_locked, signal, status};
 
 /// Starts `hold WORDS`. Dropping the writer closes its input.
 fn start(tool: &Tool, words: &str) -> (Process, PipeWriter) {
@@ -104,7 +104,7 @@ fn after_a_signal_the_caller_has_time_to_stop_before_the_lock_is_freed() {
     assert_eq!(event(&holder), lost("signal"));
     tool.run("run -n job -- true").expect(1);
     drop(input);
-    assert_eq!(status(&holder), 143);
+    assert_eq!(fatal_signal(&holder), SIGTERM);
     assert!(!is_locked(&server, "job"));
 }
 

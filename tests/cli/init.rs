@@ -1,5 +1,6 @@
 //! Orphans and zombies, and the tool as PID 1 of a container.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
@@ -66,7 +67,13 @@ fn term_ends_a_watch() {
     let (watch, init) = as_init(&server, true, r#"exec "$0" list --watch --json"#);
     watch.expect_line("[]");
     signal_pid(&init, SIGTERM);
-    assert_eq!(watch.wait().code(), Some(128 + 15));
+    // PID 1 cannot end by a signal of its own.
+    let end = watch.wait();
+    let is_init = init != watch.id().to_string();
+    assert_eq!(
+        (end.code(), end.signal()),
+        if is_init { (Some(143), None) } else { (None, Some(15)) }
+    );
 }
 
 #[test]

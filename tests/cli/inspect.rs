@@ -100,18 +100,22 @@ fn unlock_names_whom_it_removed_and_lets_the_next_in() {
 }
 
 #[test]
-fn unlock_prints_a_foreign_value_and_warns_if_it_had_no_ttl() {
+fn unlock_removes_a_foreign_key_only_when_asked_and_only_if_it_has_a_ttl() {
     let server = Server::start();
-    let unlock = || Tool::on(&server).run("unlock --prefix app: --force key").expect(0);
-    server.run(&["SET", "app:key", "{\"café\":1}\x1b[2J"]);
-    let data = unlock().says("its value was: {\"café\":1}\\u{1b}[2J\n");
-    assert!(data.stderr.contains("key had no TTL"), "{data:?}");
+    let tool = Tool::on(&server);
+    server.run(&["SET", "lock:key", "{\"café\":1}\x1b[2J"]);
+    tool.run("unlock --force key").expect(64).says("no TTL");
+    tool.run("unlock --force --foreign key").expect(65).says("no TTL").says("DEL");
+    server.run(&["EXPIRE", "lock:key", "600"]);
+    tool.run("unlock --force key").expect(64).says("add --foreign");
+    tool.run("unlock --force --if-fence 1 key").expect(1);
 
-    server.run(&["SET", "app:key", &"x".repeat(100_000), "EX", "60"]);
-    let lock = unlock().says(&format!("its value began with: {}\n", "x".repeat(256)));
-    assert_eq!(lock.stderr, "");
+    let unlock = || tool.run("unlock --force --foreign key").expect(0);
+    unlock().says("its value was: {\"café\":1}\\u{1b}[2J\n");
+    server.run(&["SET", "lock:key", &"x".repeat(100_000), "EX", "60"]);
+    unlock().says(&format!("its value began with: {}\n", "x".repeat(256)));
 
-    Tool::on(&server).run("run --prefix app: --hold-at-least 1h key -- true").expect(0);
+    tool.run("run --hold-at-least 1h key -- true").expect(0);
     let own = unlock();
     assert_eq!((own.stdout.lines().count(), &*own.stderr), (1, ""));
 }

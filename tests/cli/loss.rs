@@ -89,10 +89,10 @@ fn a_full_standard_error_does_not_keep_the_command_alive() {
 }
 
 #[test]
-fn a_loss_after_a_normal_end_spares_the_background() {
+fn with_close_a_loss_after_the_end_spares_the_background() {
     let server = Server::start();
     let script = "exec 3<&0; echo leader $$; read line; (read line <&3; echo spared) &";
-    let holder = Tool::on(&server).script("--lease 2s job", script);
+    let holder = Tool::on(&server).script("-o --lease 2s job", script);
     let leader = holder.expect_line("leader");
     holder.freeze();
     holder.send_line("");

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod check;
+mod cures;
 mod descendants;
 mod files;
 mod flock;
@@ -14,6 +15,7 @@ mod loss;
 mod on_call;
 mod once;
 mod permits;
+mod recovery;
 mod run;
 mod settings;
 mod signals;

@@ -23,7 +23,7 @@ fn the_status_is_the_commands_and_the_lock_is_released() {
     let server = Server::start();
     let tool = Tool::on(&server);
     for (line, status) in
-        [("exit 0", 0), ("exit 42", 42), ("kill -9 $$", 137), ("kill -40 $$", 168)]
+        [("exit 0", 0), ("exit 42", 42), ("kill -9 $$", 137), ("ulimit -c 0; kill -SEGV $$", 139)]
     {
         tool.run_with("run job -c", &[line]).expect(status).silently();
         assert!(!is_locked(&server, "job"));

@@ -5,10 +5,11 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread;
 
+use nix::sys::signal::Signal::SIGINT;
 use parking_lot::Mutex;
 use testkit::{Process, Server, eventually_some};
 
-use crate::tool::{PROGRAM, Tool, finish, is_locked, status};
+use crate::tool::{PROGRAM, Tool, fatal_signal, finish, is_locked, status};
 
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
@@ -80,7 +81,7 @@ fn ctrl_z_is_refused_and_ctrl_c_ends_the_command() {
     session.press("two\n");
     session.see("read two");
     session.press(CTRL_C);
-    assert_eq!(status(&session.shell), 130);
+    assert_eq!(fatal_signal(&session.shell), SIGINT);
     assert!(!is_locked(&server, "job"));
 }
 
@@ -123,7 +124,7 @@ fn a_wait_shows_the_holder_and_the_place_and_ctrl_c_leaves_the_queue() {
     ahead.kill();
     session.see("place 1 of 1 in line");
     session.press(CTRL_C);
-    assert_eq!(status(&session.shell), 130);
+    assert_eq!(fatal_signal(&session.shell), SIGINT);
     assert_eq!(tool.waiters("job"), 0);
     finish(&holder);
 }
@@ -138,7 +139,7 @@ fn a_second_ctrl_c_reaches_what_the_first_left_outside_the_group() {
     session.see("keeping the lock while waiting for timeout (");
     assert!(is_locked(&server, "job"));
     session.press(CTRL_C);
-    assert_eq!(status(&session.shell), 130);
+    assert_eq!(fatal_signal(&session.shell), SIGINT);
 }
 
 #[test]

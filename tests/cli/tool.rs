@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -143,6 +144,13 @@ pub fn spawn_piped(mut command: Command) -> Process {
 #[track_caller]
 pub fn status(process: &Process) -> i32 {
     process.wait().code().expect("no signal kills the tool")
+}
+
+/// The signal that the process ends by.
+#[track_caller]
+pub fn fatal_signal(process: &Process) -> Signal {
+    let status = process.wait();
+    status.signal().and_then(|number| number.try_into().ok()).unwrap_or_else(|| panic!("{status}"))
 }
 
 /// Ends a command that waits for a line, and expects success.

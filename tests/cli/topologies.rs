@@ -41,8 +41,8 @@ fn url_flags(urls: Vec<String>) -> String {
 fn a_unix_socket_by_a_flag_that_overrides_the_variable() {
     let (server, other) = (Server::builder().unix_socket().start(), Server::start());
     exercise(&Tool::on(&other), &url_flags(vec![server.unix_url()]), 1);
-    assert!(other.keys().is_empty());
-    Tool::on(&other).run("list --cluster").expect(64).says("leave out --cluster");
+    assert_eq!(other.script_calls(), 0);
+    Tool::on(&other).run("list --cluster").expect(64).says("with no --cluster");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal::SIGTERM;
 use testkit::{Direction, Server};
 
-use crate::tool::{Tool, finish, signal, status};
+use crate::tool::{Tool, fatal_signal, finish, signal, status};
 
 const ANCESTOR: &str = "redlatch: warning: waiting for job, which is held by this process's own \
                         ancestor (pid";
@@ -36,7 +36,7 @@ fn a_server_that_stays_down_gives_69_when_the_wait_is_over() {
     let waiter = tool.spawn_bash(r#"exec "$0" run --verbose -w 1e18 job -- true"#);
     waiter.expect_line("redlatch: still trying");
     signal(&waiter, SIGTERM);
-    assert_eq!(status(&waiter), 143);
+    assert_eq!(fatal_signal(&waiter), SIGTERM);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_wait_for_an_ancestor_is_pointed_out() {
         let holder = tool.spawn_bash(&format!(r#"exec "$0" run {outer} -- {inner} -- /bin/true"#));
         assert!(holder.expect_line(ANCESTOR).starts_with(&format!("{})", holder.id())), "{inner}");
         signal(&holder, SIGTERM);
-        assert_eq!(status(&holder), 143);
+        assert_eq!(fatal_signal(&holder), SIGTERM);
     }
 }
 

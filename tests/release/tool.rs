@@ -66,7 +66,7 @@ const EXIT_CODES: &[(&str, i32)] = &[
     ("redlatch run free true", 0),
     ("redlatch run -c 'exit 7' free", 7),
     ("redlatch run --command 'test $REDLATCH_FENCE -gt 0' free", 0),
-    ("redlatch run -c 'kill -TERM $$' free", 143),
+    ("redlatch run -c 'kill -TERM $$' free; exit $?", 143),
     ("redlatch run -x -e --exclusive --lease 1m --wait '1h 30m' free -- true", 0),
     ("redlatch run -n held -- true", 1),
     ("redlatch run --nb -E 0 held -- false", 0),

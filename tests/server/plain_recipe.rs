@@ -47,13 +47,17 @@ async fn a_plain_hold_that_expires_admits_a_reader() {
 }
 
 #[tokio::test]
-async fn a_plain_holder_is_shown_as_foreign_and_can_be_removed() {
+async fn a_plain_holder_is_shown_as_foreign_and_is_removed_only_if_it_has_a_ttl() {
     let rig = Rig::start().await;
     rig.server.run(&["SET", KEY, "token"]);
     let holder = rig.a.inspect(NAME).await.unwrap().holders.remove(0);
     assert!(holder.foreign);
     assert_eq!((holder.label, holder.lease_left), (None, None));
     assert_eq!(rig.a.list().await.unwrap().len(), 1);
+    assert_eq!(failure(rig.a.force_unlock(NAME).await), redlatch::ErrorKind::Conflict);
+    assert_eq!(rig.server.cmd::<String>(&["GET", KEY]), "token");
+
+    rig.server.run(&["EXPIRE", KEY, "600"]);
     assert!(rig.a.force_unlock(NAME).await.unwrap()[0].foreign);
     assert!(!rig.is_taken());
 }

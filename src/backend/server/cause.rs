@@ -115,6 +115,10 @@ impl Cause {
             Self::NoReplicas => {
                 Hint::plain("bring its replicas back, or lower its min-replicas-to-write")
             }
+            Self::Denied => Hint::naming(
+                "grant the right with {}; `redlatch check` prints the rule",
+                &[Setting::Acl],
+            ),
             Self::OutOfMemory => Hint::plain("free some, or raise maxmemory"),
             Self::CannotSave => {
                 Hint::plain("see its log, and free disk space or mend its directory's permissions")

@@ -4,12 +4,13 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, PushInfo};
 
 use super::access::Login;
+use super::cause::Cause;
 use super::credentials::Credentials;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
 use super::shared::Shared;
 use crate::error::ErrorKind;
-use crate::hint::Hint;
+use crate::hint::{Hint, Setting};
 
 /// Connects and logs in, within the response timeout. A credentials provider has a limit of its own.
 pub(super) async fn connect(
@@ -59,8 +60,11 @@ async fn open(
     };
     shared.in_time(connecting).await.map_err(Fault::unsent)?.map_err(|fault| {
         // Some clients take `redis://word@host` for a password.
-        if has_only_a_user && fault.failure.error.kind() == ErrorKind::Refused {
-            let hint = Hint::plain("a password alone is written redis://:password@host");
+        if has_only_a_user && fault.cause == Cause::Login {
+            let hint = Hint::naming(
+                "a password alone is written redis://:password@host, and a user's may come from {}",
+                &[Setting::Credentials],
+            );
             fault.at("the URL has a user but no password").with_hint(hint)
         } else {
             fault

@@ -136,9 +136,7 @@ pub(super) fn hello() -> Cmd {
 fn explain_failed_trial(fault: Fault) -> Fault {
     let error = &fault.failure.error;
     let error = match fault.cause {
-        Cause::Denied => error
-            .at("the ACL denies a command or a key that locks need")
-            .with_hint(Hint::plain("`redlatch check` prints the rule that allows them")),
+        Cause::Denied => error.at("the ACL denies a command or a key that locks need"),
         Cause::UnknownCommand | Cause::ForbiddenInScript | Cause::ForeignData | Cause::Other => {
             let message =
                 format_args!("this server cannot run the scripts of a lock: {}", error.problem());

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use redlatch::{Client, Error, ErrorKind, ServerReport};
+use redlatch::{Client, Error, ErrorKind, ServerReport, Setting};
 
 use crate::exit::{self, Outcome};
 use crate::server::Server;
-use crate::text;
+use crate::{duration, text};
 
 /// The commands that a client and its scripts run. Whole categories would also grant FLUSHALL.
 const COMMANDS: &str = "+eval +evalsha +get +mget +set +setrange +del +exists +pttl +pexpire +pexpireat \
@@ -47,9 +47,10 @@ pub async fn execute(server: &Server) -> Outcome {
     }
     let is_reached = findings.iter().any(|finding| matches!(finding.verdict, Verdict::Fine));
     // A lock would only be refused, for the cause that is already reported.
-    let is_full =
-        |it: &Finding| it.topic == "eviction" && matches!(it.verdict, Verdict::Failed(..));
-    if is_reached && !findings.iter().any(is_full) {
+    let bars_locks = |it: &Finding| {
+        matches!((it.topic, &it.verdict), ("eviction" | "recovery", Verdict::Failed(..)))
+    };
+    if is_reached && !findings.iter().any(bars_locks) {
         let name = format!("redlatch-check:{}", uuid::Uuid::new_v4());
         match take_a_lock(&client, &name).await {
             Ok(()) => {
@@ -136,9 +137,10 @@ fn examine(report: &ServerReport, server: &Server) -> Vec<Finding> {
         None => [
             Some(Finding::new("connection", &report.address, Verdict::Fine)),
             Some(channels(report, &server.prefix)),
-            eviction(report, server.allow_eviction),
+            Some(eviction(report, server.allow_eviction)),
+            Some(recovery(report.grace_left, server.recovery_grace)),
             report.append_only.map(persistence),
-            Some(replication(report.replicas, server.min_replicas)),
+            Some(replication(report, server.min_replicas)),
         ]
         .into_iter()
         .flatten()
@@ -148,18 +150,17 @@ fn examine(report: &ServerReport, server: &Server) -> Vec<Finding> {
 
 fn fault(topic: &'static str, error: &Error, server: &Server) -> Finding {
     let prefix = &server.prefix;
-    let advice = match error.kind() {
-        ErrorKind::Refused => format!(
-            "check the password and free memory, and grant: ACL SETUSER <user> ~{prefix}* \
-             &{prefix}* {COMMANDS}"
-        ),
-        ErrorKind::NotReplicated => "bring the replicas back, or lower --min-replicas".to_owned(),
-        ErrorKind::Unsupported => "use a primary of Redis 6.2 or later, or of Valkey".to_owned(),
-        _ => "check that the server runs and is the primary, and the address, topology flag, \
-              firewall and TLS settings"
-            .to_owned(),
+    let rule = format!("grant: ACL SETUSER <user> ~{prefix}* &{prefix}* {COMMANDS}");
+    let advice = match (error.hint(), error.kind()) {
+        (Some(hint), _) if hint.settings() == [Setting::Acl] => rule,
+        (Some(hint), _) => text::hint(hint),
+        (None, ErrorKind::Unavailable) => {
+            "check that the server runs and is ready, and the address and any firewall".to_owned()
+        }
+        (None, ErrorKind::Recovering) => "check again then".to_owned(),
+        (None, _) => "see the server's log, or its provider's limits".to_owned(),
     };
-    Finding::new(topic, error.to_string(), Verdict::Failed(exit::for_error(error), advice))
+    Finding::new(topic, error.problem(), Verdict::Failed(exit::for_error(error), advice))
 }
 
 fn channels(report: &ServerReport, prefix: &str) -> Finding {
@@ -171,11 +172,9 @@ fn channels(report: &ServerReport, prefix: &str) -> Finding {
     Finding::new("channels", seen, Verdict::Warning(advice))
 }
 
-fn eviction(report: &ServerReport, is_allowed: bool) -> Option<Finding> {
-    Some(match &report.eviction_policy {
-        // A server that keeps its data on disk answers INFO, and has no such policy.
-        None if report.replicas.is_some() => return None,
-        None => unknown("eviction"),
+fn eviction(report: &ServerReport, is_allowed: bool) -> Finding {
+    match &report.eviction_policy {
+        None => unknown("eviction", report, "maxmemory_policy"),
         Some(policy) if report.may_evict => {
             let advice = "add memory, keep locks on their own server, or choose the policy \
                           noeviction in the service's settings or with CONFIG SET maxmemory-policy \
@@ -197,7 +196,29 @@ fn eviction(report: &ServerReport, is_allowed: bool) -> Option<Finding> {
             )
         }
         Some(policy) => Finding::new("eviction", format!("{policy}: locks stay"), Verdict::Fine),
-    })
+    }
+}
+
+fn recovery(left: Option<Duration>, grace: Duration) -> Finding {
+    let (seen, verdict) = match left {
+        // The trial lock can wait a short one out.
+        Some(left) if left < HAND_OVER_LIMIT / 2 => (text::grace(left), Verdict::Fine),
+        Some(left) => {
+            (text::grace(left), Verdict::Failed(exit::UNAVAILABLE, "check again then".into()))
+        }
+        None if grace.is_zero() => (
+            "with no grace, a restart or failover can give a lock two holders".to_owned(),
+            Verdict::Warning("leave out --recovery-grace and REDLATCH_RECOVERY_GRACE".into()),
+        ),
+        None => {
+            let grace = duration::format(grace);
+            (
+                format!("no grace is running; holders get {grace} to reclaim after a restart"),
+                Verdict::Fine,
+            )
+        }
+    };
+    Finding::new("recovery", seen, verdict)
 }
 
 /// Snapshots do not count: a lock is usually younger than the last one.
@@ -205,19 +226,21 @@ fn persistence(append_only: bool) -> Finding {
     if append_only {
         return Finding::new("persistence", "an append-only file is kept", Verdict::Fine);
     }
-    let advice = "CONFIG SET appendonly yes, or check fences where a second holder would do harm";
-    let seen = "no append-only file, so a restart forgets held locks";
+    let advice = "if you use them, turn that file on in the service's settings or with \
+                  CONFIG SET appendonly yes";
+    let seen = "no append-only file, so a restart forgets tickets, --hold-at-least and older records of --once";
     Finding::new("persistence", seen, Verdict::Warning(advice.to_owned()))
 }
 
-fn replication(replicas: Option<u32>, required: u32) -> Finding {
-    let Some(replicas) = replicas else {
-        return unknown("replication");
+fn replication(report: &ServerReport, required: u32) -> Finding {
+    let Some(replicas) = report.replicas else {
+        return unknown("replication", report, "connected_slaves");
     };
     let verdict = if replicas < required {
         Verdict::Failed(exit::UNFIT, "add replicas, or lower --min-replicas".to_owned())
     } else if replicas > 0 && required == 0 {
-        let advice = "a failover can lose a lock: check fences, and consider --min-replicas 1";
+        let advice = "a client that is cut off together with an old primary can be a second holder: \
+                      check fences, and consider --min-replicas 1";
         Verdict::Warning(advice.to_owned())
     } else {
         Verdict::Fine
@@ -226,7 +249,15 @@ fn replication(replicas: Option<u32>, required: u32) -> Finding {
     Finding::new("replication", seen, verdict)
 }
 
-fn unknown(topic: &'static str) -> Finding {
-    let verdict = Verdict::Warning("ACL SETUSER <user> +info".to_owned());
-    Finding::new(topic, "unknown, since the ACL denies INFO", verdict)
+/// For a topic whose `field` of INFO could not be read.
+fn unknown(topic: &'static str, report: &ServerReport, field: &str) -> Finding {
+    let by_hand = format!("look up the {topic} settings where the server is managed");
+    let (cause, advice) = match &report.info_error {
+        Some(error) if error.hint().is_some_and(|hint| hint.settings() == [Setting::Acl]) => {
+            ("the ACL denies INFO".to_owned(), "ACL SETUSER <user> +info".to_owned())
+        }
+        Some(error) => (format!("INFO failed: {}", error.problem()), by_hand),
+        None => (format!("INFO has no {field}"), by_hand),
+    };
+    Finding::new(topic, format!("unknown, since {cause}"), Verdict::Warning(advice))
 }

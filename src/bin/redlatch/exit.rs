@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use redlatch::ErrorKind;
 
+use crate::signals::Signal;
 use crate::text;
 
 pub const UNFIT: u8 = 1;
@@ -24,7 +25,7 @@ Exit status:
   1    the lock is busy (see -E)       71   a system call failed
   64   wrong usage                     75   the lock was lost, or the ticket is stale
   65   the key is not a lock           77   the server refused
-  69   the server cannot be reached    126, 127  the command cannot be run, or found";
+  69   the server is away or recovers  126, 127  the command cannot be run, or found";
 
 /// The status to exit with, silently or with a message.
 pub type Outcome = Result<u8, Failure>;
@@ -32,12 +33,14 @@ pub type Outcome = Result<u8, Failure>;
 pub struct Failure {
     pub status: u8,
     pub message: String,
+    /// The signal to end by, which `status` stands for.
+    pub signal: Option<Signal>,
 }
 
 impl Failure {
     pub fn new(status: u8, message: impl Display) -> Self {
         let message = message.to_string();
-        Self { status, message }
+        Self { status, message, signal: None }
     }
 
     pub fn usage(message: impl Display) -> Self {
@@ -53,8 +56,13 @@ impl Failure {
         Self::new(status, "")
     }
 
+    /// A service manager counts an end by its own signal as clean, and a status of 143 as a failure.
+    pub fn signalled(signal: Signal) -> Self {
+        Self { signal: Some(signal), ..Self::silent(for_signal(signal)) }
+    }
+
     /// Prints the message and gives the status.
-    pub fn report(self) -> u8 {
+    pub fn report(&self) -> u8 {
         // A reader that has seen enough, as `head` does, is no fault.
         if self.status != 0 && !self.message.is_empty() {
             text::say(&self.message);
@@ -65,7 +73,8 @@ impl Failure {
 
 impl From<redlatch::Error> for Failure {
     fn from(error: redlatch::Error) -> Self {
-        Self::new(for_error(&error), text::error(&error))
+        let cure = if error.kind() == ErrorKind::Recovering { "; try again then" } else { "" };
+        Self::new(for_error(&error), text::error(&error) + cure)
     }
 }
 
@@ -86,8 +95,8 @@ pub fn for_error(error: &redlatch::Error) -> u8 {
     }
 }
 
-pub fn for_signal(number: i32) -> u8 {
-    128 + (number & 0x7f) as u8
+pub fn for_signal(signal: Signal) -> u8 {
+    128 + (signal & 0x7f) as u8
 }
 
 /// Writes to standard output, without the panic of `print!` on a closed pipe.

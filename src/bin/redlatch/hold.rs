@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 use std::{io, thread};
 
-use nix::sys::signal::Signal;
 use redlatch::ErrorKind;
 use serde_json::json;
 use tokio::sync::watch;
@@ -41,11 +40,11 @@ impl HoldForCaller {
             label: &self.identity.label("hold".as_ref()),
             request_id: self.identity.request_id(),
         };
-        let mut signals = Signals::catch(signals::FORWARDED)?;
+        let mut signals = Signals::catch(signals::fatal())?;
         let input = Input::watch()?;
         let hold = self.wait.take_until(server, wanted, &mut signals, input.closed()).await?;
         // A suspended tool could neither renew the lock nor report its loss.
-        Signals::catch(&[Signal::SIGTSTP])?;
+        Signals::catch([signals::SIGTSTP])?;
         hold.top_up().await?;
         let fence = hold.fence().map(|fence| fence.to_string());
         exit::deliver(&text::json(&json!({"event": "held", "fence": fence})))?;
@@ -59,7 +58,7 @@ impl HoldForCaller {
             signal = signals.next() => {
                 announce_loss("signal");
                 let stop_by = hold.stop_by().min(Instant::now() + hold.grace());
-                (Failure::silent(exit::for_signal(signal as i32)), stop_by)
+                (Failure::signalled(signal), stop_by)
             }
         };
         // Exiting frees the lock, so the caller first gets time to stop its work.
@@ -75,7 +74,9 @@ impl HoldForCaller {
         match outcome {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Lost => return Err(self.lost(Cause::Gone)),
-            Err(error) => text::say(&format!("the lock is left to expire: {error}")),
+            Err(error) => {
+                text::say(&format!("the lock is left to expire: {}", text::error(&error)))
+            }
         }
         Ok(0)
     }

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::exit::{self, Outcome};
+use crate::exit::{Failure, Outcome};
 use crate::signals::{self, Signals};
 
 /// On Linux, makes this process the parent of every descendant whose own parent ends.
@@ -45,9 +45,9 @@ pub fn keep_reaping() -> io::Result<()> {
 
 /// Lets a signal end `work` in PID 1 too, for which the kernel drops those that have no handler.
 pub async fn interruptible(work: impl Future<Output = Outcome>) -> Outcome {
-    let mut signals = Signals::catch(if process::id() == 1 { signals::ENDING } else { &[] })?;
+    let mut signals = Signals::catch(signals::fatal().filter(|_| process::id() == 1))?;
     tokio::select! {
         outcome = work => outcome,
-        signal = signals.next() => Ok(exit::for_signal(signal as i32)),
+        signal = signals.next() => Err(Failure::signalled(signal)),
     }
 }

@@ -1,6 +1,6 @@
 //! `redlatch`: flock(1) for a fleet.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(not(unix))]
 compile_error!("the command-line tool needs Unix process groups and signals");
@@ -23,10 +23,9 @@ mod wait;
 
 use std::process::ExitCode;
 
-use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use exit::Outcome;
+use exit::{Failure, Outcome};
 
 /// flock(1) for a fleet: run commands under distributed locks on Redis, and look after the locks
 #[derive(Parser)]
@@ -73,7 +72,7 @@ fn main() -> ExitCode {
         run::watchdog::main().map(|()| 0).map_err(Into::into)
     } else {
         match parse() {
-            Ok(cli) => dispatch(cli),
+            Ok((cli, matches)) => refuse_slips(&cli, &matches).and_then(|()| dispatch(cli)),
             Err(error) => {
                 let _ = error.print();
                 Ok(if error.use_stderr() { exit::USAGE } else { 0 })
@@ -81,17 +80,23 @@ fn main() -> ExitCode {
         }
     };
     text::flush();
-    ExitCode::from(outcome.unwrap_or_else(exit::Failure::report))
+    ExitCode::from(outcome.unwrap_or_else(|failure| {
+        let status = failure.report();
+        failure.signal.into_iter().for_each(signals::end_by);
+        status
+    }))
 }
 
-fn parse() -> Result<Cli, clap::Error> {
+fn parse() -> Result<(Cli, ArgMatches), clap::Error> {
     let matches = Cli::command().try_get_matches()?;
-    let cli = Cli::from_arg_matches(&matches)?;
-    let uses_prefix = !matches!(cli.action, Action::Completions { .. });
-    if uses_prefix && matches.value_source("prefix") == Some(ValueSource::EnvVariable) {
-        cli.server.warn_of_odd_prefix();
+    Ok((Cli::from_arg_matches(&matches)?, matches))
+}
+
+fn refuse_slips(cli: &Cli, matches: &ArgMatches) -> Result<(), Failure> {
+    match cli.action {
+        Action::Completions { .. } => Ok(()),
+        _ => server::slips::refuse(Cli::command(), matches),
     }
-    Ok(cli)
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use redlatch::{Hint, Holder, Mode, Setting};
 
+use crate::duration;
+
 /// The threads of [`say_aside`].
 static WRITERS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 
@@ -71,6 +73,13 @@ pub fn hint(hint: &Hint) -> String {
             _ => return None,
         })
     })
+}
+
+pub fn grace(left: Duration) -> String {
+    let left = duration::format(left);
+    format!(
+        "the server is in its grace for another {left}, so that holders can reclaim their locks"
+    )
 }
 
 pub fn mode(mode: Mode) -> &'static str {

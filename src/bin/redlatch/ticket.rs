@@ -55,7 +55,7 @@ impl Acquire {
             label: &self.identity.label("acquire".as_ref()),
             request_id: self.identity.request_id(),
         };
-        let mut signals = Signals::catch(signals::FORWARDED)?;
+        let mut signals = Signals::catch(signals::fatal())?;
         let hold = self.wait.take(server, wanted, &mut signals).await?;
         let Guard::Exclusive(guard) = hold.guard else {
             unreachable!("an exclusive lock was asked for")

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use redlatch::Client;
+use redlatch::{Client, Holder, LockInfo};
 
 use crate::exit::{self, Failure, Outcome};
 use crate::{text, wait};
@@ -16,6 +16,9 @@ pub struct Unlock {
     /// Confirm: the holders go on working until they notice
     #[arg(long, required = true)]
     force: bool,
+    /// Also remove a key that redlatch did not set, such as another client's lock, if it has a TTL
+    #[arg(long, conflicts_with = "if_fence")]
+    foreign: bool,
     /// Only if the hold still has this fence, as `show` gave it
     #[arg(long, value_name = "FENCE", value_parser = parse_fence)]
     if_fence: Option<i64>,
@@ -29,10 +32,18 @@ pub struct Unlock {
 impl Unlock {
     pub async fn execute(&self, client: &Client) -> Outcome {
         let (bytes, name) = (self.name.as_bytes(), text::printable(self.name.as_bytes()));
+        let LockInfo { holders, grace_left, .. } = client.inspect(bytes).await?;
+        if let Some(left) = grace_left {
+            let message = format!("nothing was removed: {}; try again then", text::grace(left));
+            return Err(Failure::new(exit::UNAVAILABLE, message));
+        }
+        self.check(&holders, &name)?;
         // The record goes first, or the waiter that gets the lock would still find the job done.
         let forgot = self.forget && client.once(bytes, wait::LEAST_REMEMBERED).forget().await?;
-        let removed = match self.if_fence {
+        let removed = match self.if_fence.or(holders.first().and_then(|holder| holder.fence)) {
+            // The fence keeps a foreign key that has come since from being removed unasked.
             Some(fence) => client.force_unlock_if(bytes, fence).await?,
+            None if holders.is_empty() => Vec::new(),
             None => client.force_unlock(bytes).await?,
         };
         if self.forget {
@@ -43,20 +54,28 @@ impl Unlock {
             return self.explain_no_removal(client, &name).await;
         }
         let mut report = format!("removed from {name}: {}\n", text::holders(&removed));
-        // Any string under the prefix looks like another client's lock, so this may be the only
-        // copy of an application's data.
+        // If that was an application's data after all, this may be its only copy.
         for value in removed.iter().filter_map(|holder| holder.value.as_ref()) {
             let part = if value.len() < VALUE_BYTES { "was" } else { "began with" };
             report += &format!("its value {part}: {}\n", text::printable(value));
         }
-        let printed = exit::print(&report);
-        if removed.iter().any(|holder| holder.foreign && holder.lease_left.is_none()) {
-            text::warn(&format!(
-                "{name} had no TTL, so it may have been an application's data and not a lock; \
-                 check the prefix, and restore the key if so"
-            ));
+        exit::print(&report)
+    }
+
+    /// Any string under the prefix looks like another client's lock.
+    fn check(&self, holders: &[Holder], name: &str) -> Result<(), Failure> {
+        let Some(holder) = holders.iter().find(|holder| holder.foreign) else { return Ok(()) };
+        if self.foreign || self.if_fence.is_some() {
+            return Ok(());
         }
-        printed
+        let cure = match holder.lease_left {
+            Some(_) => "if it is another client's lock, add --foreign",
+            None => "it has no TTL, so even --foreign leaves it, and only DEL removes it",
+        };
+        Err(Failure::usage(format!(
+            "redlatch did not set the key of {name}, which may be an application's data: check the \
+             prefix; {cure}"
+        )))
     }
 
     async fn explain_no_removal(&self, client: &Client, name: &str) -> Outcome {

@@ -49,6 +49,9 @@ pub fn lock(lock: &LockInfo) -> Value {
             "remembered_for_ms": millis(done.remembered_for),
         });
     }
+    if let Some(left) = lock.grace_left {
+        object["grace_left_ms"] = json!(millis(left));
+    }
     if let Some(behind) = lock.clock_behind {
         object["clock_behind_ms"] = json!(millis(behind));
     }

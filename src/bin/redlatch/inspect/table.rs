@@ -12,7 +12,7 @@ pub fn render(locks: &[&LockInfo], cycles: &[Cycle]) -> io::Result<String> {
     let mut all_rows = vec!["NAME\tSTATE\tMODE\tLEASE\tFOR\tFENCE\tCLIENT".to_owned()];
     all_rows.extend(locks.iter().flat_map(|lock| rows(lock)));
     let leaders = locks.iter().filter_map(|lock| leader_note(lock)).collect();
-    let notes = [leaders, clock_note(locks).unwrap_or_default()].into_iter();
+    let notes = [Some(leaders), grace_note(locks), clock_note(locks)].into_iter().flatten();
     let notes = notes.chain(cycles.iter().map(deadlock_note)).filter(|note| !note.is_empty());
     Ok(notes.fold(text::table(&all_rows)?, |page, note| page + "\n" + &note))
 }
@@ -59,6 +59,11 @@ fn leader_note(lock: &LockInfo) -> Option<String> {
     let leader = lock.leader.as_ref()?;
     let (name, value) = (text::printable(&lock.name), text::printable(&leader.value));
     Some(format!("The leader of {name} is \"{value}\", in term {}.\n", leader.term))
+}
+
+fn grace_note(locks: &[&LockInfo]) -> Option<String> {
+    let grace = text::grace(locks.iter().filter_map(|lock| lock.grace_left).max()?);
+    Some(format!("A lock that looks free may be held: {grace}.\n"))
 }
 
 /// A server expires keys by its wall clock, so a step back lengthens the leases that it spans.

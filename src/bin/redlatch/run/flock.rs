@@ -4,9 +4,9 @@ use crate::exit::Failure;
 
 #[derive(clap::Args)]
 pub struct DescriptorFlags {
-    /// Accepted for flock(1)'s sake: the command never inherits the lock
+    /// Release the lock when the command itself ends, whatever it has left in the background
     #[arg(short = 'o', long)]
-    close: bool,
+    pub close: bool,
     #[arg(short, long, hide = true)]
     unlock: bool,
     #[arg(short = 'F', long, hide = true)]

@@ -2,6 +2,7 @@
 
 mod flock;
 mod job;
+mod relay;
 mod supervise;
 mod terminal;
 mod tree;
@@ -19,11 +20,12 @@ use redlatch::ErrorKind;
 use crate::duration::{self, DAY};
 use crate::exit::{Failure, Outcome};
 use crate::label::{self, Identity};
-use crate::server::Server;
+use crate::server::{self, Server};
 use crate::signals::{self, Signals};
 use crate::text;
-use crate::wait::{self, Guard, Hold, Kind, Terms, Wait, Wanted};
-use job::Job;
+use crate::wait::{self, Cause, Guard, Hold, Kind, Terms, Wait, Wanted};
+use job::{End, Job};
+use watchdog::Launch;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -62,29 +64,46 @@ impl Run {
     pub async fn execute(&self, server: &Server) -> Outcome {
         self.descriptor_flags.check()?;
         let kind = self.kind()?;
-        self.warn_of_missing_name();
+        self.check_name()?;
         let words = self.words();
         let (label, request_id) = (&self.identity.label(&words[0]), self.identity.request_id());
         let (name, lease, max_hold) = (self.name.as_bytes(), self.terms.lease, self.terms.max_hold);
         let wanted = Wanted { name, kind, lease, max_hold, label, request_id };
 
-        let mut signals = Signals::catch(signals::FORWARDED)?;
+        let mut signals = Signals::catch(signals::fatal())?;
         let hold = self.wait.take(server, wanted, &mut signals).await?;
         if self.wait.verbose {
             text::say(&format!("executing {}", words[0].display()));
         }
         hold.top_up().await?;
 
-        let variables = [
+        let mut variables = vec![
             // Under a permit, the fence of an enclosing `run` must not pass for this one's.
             ("REDLATCH_FENCE", hold.fence().map(|fence| fence.to_string())),
             (label::REQUEST_ID_VARIABLE, Some(request_id.unwrap_or(label).to_owned())),
         ];
-        let job = Job::spawn(&words, &variables)?;
-        let status = supervise::until_done(job, &hold, &mut signals).await.map_err(|cause| {
-            Failure::lost(name, &format!("{}, so the command was stopped", cause.describe()))
+        // An empty one is no secret, and a user who needs no password logs in with it.
+        if env::var_os(server::PASSWORD_VARIABLE).is_some_and(|password| !password.is_empty()) {
+            variables.push((server::PASSWORD_VARIABLE, None));
+        }
+        let mut resizes = Signals::catch([signals::SIGWINCH])?;
+        let job = Job::spawn(&Launch {
+            words: &words,
+            variables: &variables,
+            spares_rest: self.descriptor_flags.close,
+            deadline: hold.stop_by(),
         })?;
-        self.release(hold, status).await
+        let stopped = |cause: Cause| {
+            Failure::lost(name, &format!("{}, so the command was stopped", cause.describe()))
+        };
+        let end = supervise::until_done(job, &hold, &mut signals, &mut resizes).await;
+        let outcome = match end.map_err(stopped)? {
+            End::Exited(status) => Ok(status),
+            End::Signalled(signal) => Err(Failure::signalled(signal)),
+            End::Overdue => return Err(stopped(Cause::NotRenewed)),
+        };
+        self.release(hold, matches!(outcome, Ok(0))).await?;
+        outcome
     }
 
     fn kind(&self) -> Result<Kind, Failure> {
@@ -95,10 +114,10 @@ impl Run {
         Ok(self.once.map_or(kind, |remember| Kind::Once { remember }))
     }
 
-    async fn release(&self, hold: Hold, status: u8) -> Outcome {
+    async fn release(&self, hold: Hold, succeeded: bool) -> Result<(), Failure> {
         let mut consequence = "the lock is left to expire";
         let released = match (hold.guard, self.hold_at_least) {
-            (Guard::Once(guard), _) if status == 0 => {
+            (Guard::Once(guard), _) if succeeded => {
                 consequence = "the job may not be on record as done, and may run again";
                 guard.complete().await
             }
@@ -112,9 +131,9 @@ impl Run {
                 return Err(Failure::lost(name, "it was gone when the command ended"));
             }
             // The work was done under the lock, so its status stands.
-            Err(error) => text::say(&format!("{consequence}: {error}")),
+            Err(error) => text::say(&format!("{consequence}: {}", text::error(&error))),
         }
-        Ok(status)
+        Ok(())
     }
 
     /// The program and its arguments.
@@ -129,18 +148,19 @@ impl Run {
     }
 
     /// In `run -- echo true` the name was forgotten, and the program has taken its place.
-    fn warn_of_missing_name(&self) {
+    fn check_name(&self) -> Result<(), Failure> {
         let after_dashes = env::args_os().skip_while(|word| word != "--").skip(1).count();
         if let Some(program) = self.command.first()
             && after_dashes > self.command.len()
             && is_program(&self.name)
         {
             let (name, program) = (self.name.display(), program.display());
-            text::warn(&format!(
-                "this locks the name \"{name}\" and runs \"{program}\"; the name goes before the \
-                 dashes, as in `redlatch run NAME -- COMMAND`"
-            ));
+            return Err(Failure::usage(format!(
+                "this would lock the name \"{name}\" and run \"{program}\"; the lock's name goes \
+                 before the dashes, as in `redlatch run NAME -- {name} {program}`"
+            )));
         }
+        Ok(())
     }
 }
 

@@ -45,7 +45,7 @@ impl Terminal {
     }
 
     /// Takes the terminal back, and undoes what a killed command left, such as echo turned off. A
-    /// shell does that for its own jobs, but it sees the tool exit normally.
+    /// shell does that for its own jobs, but it may see the tool exit normally.
     pub fn reset(&self) {
         if let Some(modes) = self.modes.as_ref().filter(|_| self.is_lent()) {
             let _ = tcsetattr(&self.device, SetArg::TCSANOW, modes);
@@ -53,7 +53,7 @@ impl Terminal {
         self.take_back();
     }
 
-    fn take_back(&self) {
+    pub fn take_back(&self) {
         if self.is_lent() {
             let _ = tcsetpgrp(&self.device, getpgrp());
         }

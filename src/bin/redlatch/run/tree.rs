@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::killpg;
 use nix::unistd::Pid;
 
 use crate::processes::{self, Process};
+use crate::signals::{self, SIGCONT, Signal};
 
 /// How often KILL is repeated, since a process may fork between being found and being killed.
 pub const KILL_INTERVAL: Duration = Duration::from_millis(10);
@@ -33,18 +34,17 @@ impl Tree {
 
     pub fn signal_group(&self, signal: Signal) {
         if let Some(group) = self.group {
-            // This fails only if no member is left that may be signalled.
-            let _ = killpg(group, signal);
+            signals::send_to_group(group, signal);
         }
     }
 
     /// Signals the group and every other member, and wakes those that are suspended.
     pub fn signal_all(&self, signal: Signal) {
         self.signal_group(signal);
-        self.signal_group(Signal::SIGCONT);
+        self.signal_group(SIGCONT);
         for process in self.members().iter().filter(|process| Some(process.group) != self.group) {
-            let _ = kill(process.id, signal);
-            let _ = kill(process.id, Signal::SIGCONT);
+            signals::send(process.id, signal);
+            signals::send(process.id, SIGCONT);
         }
     }
 

@@ -8,13 +8,16 @@ use redlatch::Credentials;
 
 use super::file;
 use crate::exit::Failure;
+use crate::processes;
+
+pub const PASSWORD_VARIABLE: &str = "REDLATCH_PASSWORD";
 
 #[derive(clap::Args)]
 pub struct Login {
     /// The ACL user, whose password is in REDLATCH_PASSWORD or --password-file
     #[arg(long, global = true, env = "REDLATCH_USER")]
     user: Option<String>,
-    /// Read the password from this file, in place of REDLATCH_PASSWORD, which a command inherits
+    /// Read the password from this file, in place of REDLATCH_PASSWORD
     #[arg(long, global = true, env = "REDLATCH_PASSWORD_FILE", value_name = "FILE")]
     #[arg(value_hint = clap::ValueHint::FilePath)]
     password_file: Option<OsString>,
@@ -28,7 +31,7 @@ impl Login {
         }
         // An ACL user with `nopass` still logs in with a password, and the empty one will do.
         let needs_one = self.user().is_some() || urls.iter().any(|url| has_user_alone(url));
-        match env::var("REDLATCH_PASSWORD") {
+        match env::var(PASSWORD_VARIABLE) {
             Ok(password) => Ok(Some(password).filter(|it| needs_one || !it.is_empty())),
             Err(VarError::NotPresent) => Ok(None),
             Err(VarError::NotUnicode(_)) => Err(Failure::usage("REDLATCH_PASSWORD is not UTF-8")),
@@ -39,7 +42,10 @@ impl Login {
         match (self.user(), password) {
             (Some(user), Some(password)) => Ok(Some(Credentials::new(user, password))),
             (Some(_), None) => {
-                Err(Failure::usage("--user needs REDLATCH_PASSWORD or --password-file"))
+                let note = note(None);
+                Err(Failure::usage(format!(
+                    "--user needs REDLATCH_PASSWORD or --password-file{note}"
+                )))
             }
             (None, password) => Ok(password.map(Credentials::password)),
         }
@@ -47,6 +53,23 @@ impl Login {
 
     fn user(&self) -> Option<&str> {
         self.user.as_deref().filter(|user| !user.is_empty())
+    }
+}
+
+/// The likely cause of a refused login with this password, to end a message with.
+pub fn note(password: Option<&str>) -> &'static str {
+    let is_nested =
+        || env::var_os("REDLATCH_FENCE").is_some() || processes::enclosing_tools().next().is_some();
+    match password {
+        Some(it) if it.trim() != it => "; note that the password starts or ends with white space",
+        Some(it) if it.starts_with(['"', '\'']) && it.ends_with(['"', '\'']) => {
+            "; note that the password has quotes around it"
+        }
+        None if is_nested() => {
+            "; the command of a `run` does not inherit REDLATCH_PASSWORD, so set \
+             REDLATCH_PASSWORD_FILE for nested calls"
+        }
+        _ => "",
     }
 }
 

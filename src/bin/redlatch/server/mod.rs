@@ -2,14 +2,18 @@
 
 mod file;
 mod login;
+pub mod slips;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use redlatch::{Client, ClientBuilder, ErrorKind};
+use redlatch::{Client, ClientBuilder, ErrorKind, Setting};
 
+use crate::duration;
 use crate::exit::Failure;
-use crate::{duration, text};
+pub use login::PASSWORD_VARIABLE;
+
+const DEFAULT_GRACE: &str = "2s";
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -34,6 +38,10 @@ pub struct Server {
     /// Take locks even on a server that is about to evict keys, which can give a lock two holders
     #[arg(long, global = true)]
     pub allow_eviction: bool,
+    /// How long a server that has restarted grants nothing, so that holders can reclaim their locks
+    #[arg(long, global = true, env = "REDLATCH_RECOVERY_GRACE", value_name = "DURATION")]
+    #[arg(default_value = DEFAULT_GRACE, value_parser = parse_grace)]
+    pub recovery_grace: Duration,
     /// How long connecting, or one answer, may take; raise it on a slow link
     #[arg(long, global = true, value_name = "DURATION", default_value = "2s")]
     #[arg(value_parser = duration::parse_timeout)]
@@ -68,41 +76,46 @@ impl Server {
 
     /// Checks the flags, and reads the files that they name.
     pub fn target(&self, builder: ClientBuilder) -> Result<Target, Failure> {
-        let urls = self.url.iter().flat_map(|urls| urls.split_whitespace());
-        let urls: Vec<_> = urls.map(str::to_owned).collect();
+        let urls = self.urls()?;
         let topology = self.topology(urls.len())?;
         let mut builder = self
             .with_tls(builder)?
             .prefix(&self.prefix)
             .min_replicas(self.min_replicas)
+            .recovery_grace(self.recovery_grace)
             .response_timeout(self.response_timeout);
         if self.allow_eviction {
             builder = builder.allow_eviction();
         }
         let password = self.login.password(&urls)?;
-        let password_is_padded = password.as_ref().is_some_and(|it| it.trim() != it);
+        let login_note = login::note(password.as_deref());
         if let Some(credentials) = self.login.credentials(password)? {
             builder = builder.credentials(credentials);
         }
         let response_timeout = self.response_timeout;
-        Ok(Target { builder, response_timeout, urls, topology, password_is_padded })
+        Ok(Target { builder, response_timeout, urls, topology, login_note })
     }
 
-    /// For a prefix from the variable: a Compose or env file can change that unnoticed, and hosts
-    /// whose prefixes differ do not exclude each other.
-    pub fn warn_of_odd_prefix(&self) {
-        let prefix = &self.prefix;
-        let oddity = if prefix.is_empty() {
-            "is empty"
-        } else if prefix.trim() != prefix || prefix.starts_with(['"', '\'']) {
-            "has quotes or white space around it"
-        } else {
-            return;
-        };
-        text::warn(&format!(
-            "REDLATCH_PREFIX {oddity}, so locks are not shared with clients that use the default \
-             prefix or another; if that is meant, pass --prefix '{prefix}'"
-        ));
+    /// Splits at white space, but only where another URL begins.
+    fn urls(&self) -> Result<Vec<String>, Failure> {
+        let mut urls = Vec::new();
+        for text in &self.url {
+            let words: Vec<_> = text.split_whitespace().collect();
+            for url in words.chunk_by(|_, next| !next.contains("://")) {
+                if url.len() > 1 && url[0].contains("://") {
+                    return Err(Failure::usage(if url[1..].iter().any(|it| it.contains('@')) {
+                        "the URL has a space in its user or password, which must be \
+                         percent-encoded: write %20"
+                    } else {
+                        "a URL is followed by something that is no URL: begin each address with \
+                         redis://, and write a space within one as %20"
+                    }));
+                }
+                // The library says what is wrong with text that is no URL at all.
+                urls.push(url.join(" "));
+            }
+        }
+        Ok(urls)
     }
 
     fn topology(&self, addresses: usize) -> Result<Topology, Failure> {
@@ -137,6 +150,14 @@ impl Server {
     }
 }
 
+/// An empty variable counts as unset. Clap would blame the flag for a bad one.
+fn parse_grace(text: &str) -> Result<Duration, String> {
+    let text = if text.trim().is_empty() { DEFAULT_GRACE } else { text };
+    duration::parse_timeout(text)
+        .and_then(|_| duration::parse_within(text, Duration::ZERO..=30 * duration::DAY))
+        .map_err(|cause| format!("{cause} (the flag's variable is REDLATCH_RECOVERY_GRACE)"))
+}
+
 enum Topology {
     Single,
     Cluster,
@@ -151,7 +172,8 @@ pub struct Target {
     /// Never empty.
     urls: Vec<String>,
     topology: Topology,
-    password_is_padded: bool,
+    /// What to add if the server refuses the login.
+    login_note: &'static str,
 }
 
 impl Target {
@@ -164,17 +186,17 @@ impl Target {
             Topology::Quorum => builder.connect_quorum(urls).await,
         };
         connected.map_err(|error| {
-            let hint = match error.kind() {
-                ErrorKind::Unavailable if start.elapsed() >= self.response_timeout => {
-                    "; on a slow link, raise --response-timeout"
+            let is_silence =
+                error.kind() == ErrorKind::Unavailable && start.elapsed() >= self.response_timeout;
+            let note = match error.hint() {
+                None if is_silence => {
+                    "; check the address and any firewall, or on a slow link raise --response-timeout"
                 }
-                ErrorKind::Refused if self.password_is_padded => {
-                    "; note that the password starts or ends with white space"
-                }
+                Some(hint) if hint.settings().contains(&Setting::Credentials) => self.login_note,
                 _ => "",
             };
             let mut failure = Failure::from(error);
-            failure.message += hint;
+            failure.message += note;
             failure
         })
     }

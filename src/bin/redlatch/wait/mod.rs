@@ -65,7 +65,6 @@ impl Wait {
         signals: &mut Signals,
         give_up: impl Future<Output = ()>,
     ) -> Result<Hold, Failure> {
-        let interrupted = |signal| Failure::silent(exit::for_signal(signal as i32));
         let limit = if self.nonblock { Some(Duration::ZERO) } else { self.wait };
         let mut progress = Progress::new(wanted.name, wanted.label, self.verbose);
 
@@ -74,7 +73,7 @@ impl Wait {
             server.target(builder.outage_limit(limit.unwrap_or_default().max(OUTAGE_LIMIT)))?;
         let (mut client, spent) = tokio::select! {
             connected = connect(&target, limit.unwrap_or_default(), &mut progress) => connected?,
-            signal = signals.next() => return Err(interrupted(signal)),
+            signal = signals.next() => return Err(Failure::signalled(signal)),
         };
         if let Some(id) = wanted.request_id {
             client = client.with_request_id(id);
@@ -117,7 +116,7 @@ impl Wait {
             Err(signal) => {
                 // This leaves the queue.
                 let _ = timeout(target.response_timeout / 2, client.shutdown()).await;
-                Err(interrupted(signal))
+                Err(Failure::signalled(signal))
             }
         }
     }

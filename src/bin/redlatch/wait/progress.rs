@@ -38,6 +38,9 @@ impl<'a> Progress<'a> {
         loop {
             sleep(REFRESH).await;
             match client.inspect(self.name).await {
+                Ok(lock) if lock.grace_left.is_some() => {
+                    self.show("waiting for the server's grace to end".to_owned());
+                }
                 Ok(lock) if lock.holders.is_empty() => {}
                 Ok(lock) => self.show(self.describe(&lock)),
                 Err(error) => self.still_trying(&text::error(&error)),

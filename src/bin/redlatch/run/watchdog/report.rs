@@ -6,6 +6,8 @@ use std::process::ExitStatus;
 
 use nix::unistd::Pid;
 
+use crate::signals::Signal;
+
 #[derive(Clone, Copy)]
 pub enum Report {
     /// The command runs, as the leader of this process group.
@@ -14,6 +16,10 @@ pub enum Report {
     Failed(i32),
     /// The leader has ended or was suspended.
     Changed(ExitStatus),
+    /// The watchdog got this signal.
+    Signalled(Signal),
+    /// The deadline has passed, so the command is being killed, or was not started.
+    Overdue,
     /// The watchdog has no child left.
     Childless,
     /// The watchdog itself has ended. This is the end of the pipe, and is never sent.
@@ -26,6 +32,8 @@ impl Report {
             Self::Started(leader) => (b's', leader.as_raw()),
             Self::Failed(errno) => (b'f', errno),
             Self::Changed(status) => (b'c', status.into_raw()),
+            Self::Signalled(signal) => (b'g', signal),
+            Self::Overdue => (b'o', 0),
             Self::Childless => (b'n', 0),
             Self::Gone => return,
         };
@@ -45,6 +53,8 @@ impl Report {
             (Ok(()), b's') => Self::Started(Pid::from_raw(number)),
             (Ok(()), b'f') => Self::Failed(number),
             (Ok(()), b'c') => Self::Changed(ExitStatus::from_raw(number)),
+            (Ok(()), b'g') => Self::Signalled(number),
+            (Ok(()), b'o') => Self::Overdue,
             (Ok(()), b'n') => Self::Childless,
             _ => Self::Gone,
         })
