@@ -17,7 +17,7 @@ const LAYERS: &[&str] = &[
     // What a call passes through on its way to the server.
     "handle", "driver", "state", "backend", "telemetry", "protocol",
     // The basics.
-    "background", "runtime", "waker", "sync", "clock", "owner", "limits", "error",
+    "background", "runtime", "waker", "sync", "clock", "owner", "limits", "error", "hint",
 ];
 
 /// The path of a module or an item, from the crate's root.
