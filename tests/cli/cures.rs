@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpListener;
 
-use testkit::Server;
+use testkit::{Sentinels, Server};
 
 use crate::files::save;
 use crate::tool::{Finished, Tool};
@@ -151,4 +151,27 @@ fn check_gives_each_refusal_its_own_cure() {
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
     let full = with("right").run("check").expect(77).says("raise maxmemory");
     assert_omits(full, &["SETUSER", "password"]);
+}
+
+#[test]
+fn a_sentinels_refusal_is_not_blamed_on_the_primarys_settings() {
+    let group = Sentinels::builder().sentinel_password("secret").start();
+    let sentinel = &group.sentinels()[0];
+    sentinel.run(&["ACL", "SETUSER", "app", "on", ">secret", "-@all", "+hello"]);
+    for (login, cure) in [("", "the sentinel's own user"), ("app:secret@", "+sentinel|master")] {
+        let (name, address) = (Sentinels::NAME, sentinel.address());
+        let run =
+            Tool::default().run(&format!("check --sentinel {name} --url redis://{login}{address}"));
+        assert_omits(run.expect(77).says(cure), &["--password-file", "SETUSER"]);
+    }
+}
+
+#[test]
+fn a_server_with_no_room_for_a_client_names_its_limit() {
+    let server = Server::start();
+    let mut only = server.connection().unwrap();
+    redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).exec(&mut only).unwrap();
+    let run = Tool::on(&server).run("list").expect(69);
+    // The server may hang up before its answer is read.
+    assert!(run.stderr.contains("maxclients"), "{run:?}");
 }

@@ -39,6 +39,7 @@ fn a_grace_is_shown_and_does_not_pass_for_a_busy_or_free_lock() {
             });
         }
         scope.spawn(|| tool.run("show job").expect(0).says("grace for another 59m"));
+        scope.spawn(|| tool.run("list").expect(0).says("grace for another 59m"));
         scope.spawn(|| tool.run("check").expect(69).says("FAIL  recovery").says("another 59m"));
         let left = tool.json("show job")["grace_left_ms"].as_u64().unwrap();
         assert!((3_500_000..=3_600_000).contains(&left));

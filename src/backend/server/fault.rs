@@ -43,7 +43,7 @@ impl Fault {
                 let message =
                     format_args!("the connection was closed in answer to HELLO 3 ({error})");
                 let hint = Hint::plain(
-                    "unless the server is going down, this port needs TLS (rediss://), or a proxy \
+                    "unless the server is going down or at its maxclients, this port needs TLS (rediss://), or a proxy \
                      here has no RESP3 and must be bypassed or upgraded",
                 );
                 let closed = Error::unavailable(message).with_hint(hint);

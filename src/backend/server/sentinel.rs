@@ -105,10 +105,12 @@ impl Follower<'_> {
             wake.notify_one();
             Ok(())
         };
-        let mut connection = connect(sentinel, &self.routes.shared, on_push).await.map_err(|fault| {
- let cure = "give a sentinel's own user and password in its URL, as redis://user:password@host";
- if fault.cause == Cause::Login { fault.with_hint(Hint::plain(cure)) } else { fault }
-})?;
+        let mut connection =
+            connect(sentinel, &self.routes.shared, on_push).await.map_err(|fault| {
+                let cure =
+                    "give the sentinel's own user and password, as in redis://user:password@host";
+                if fault.cause == Cause::Login { fault.with_hint(Hint::plain(cure)) } else { fault }
+            })?;
         // The leader of a failover names the new primary from its promotion on.
         let interval = match connection.subscribe(&["+switch-master", "+promoted-slave"]).await {
             Ok(()) => HEARTBEAT,
@@ -183,10 +185,17 @@ impl Follower<'_> {
 
 fn failed(error: RedisError) -> Error {
     let reply = error.code().map(|code| format!("{code} {}", error.detail().unwrap_or_default()));
-    if reply.is_some_and(|reply| Fault::from_text(&reply).cause == Cause::UnknownCommand) {
-        let cure = "use the sentinel's port (often 26379), or {}";
-        return Error::invalid("this is no sentinel")
-            .with_hint(Hint::naming(cure, &[Setting::OneAddress]));
+    match reply.map(|reply| Fault::from_text(&reply).cause) {
+        Some(Cause::UnknownCommand) => {
+            let cure = "use the sentinel's port (often 26379), or {}";
+            Error::invalid("this is no sentinel")
+                .with_hint(Hint::naming(cure, &[Setting::OneAddress]))
+        }
+        Some(Cause::Denied) => {
+            let cure =
+                "grant the sentinel's user +sentinel|master +sentinel|get-master-addr-by-name";
+            Fault::from_connecting(&error).with_hint(Hint::plain(cure)).into()
+        }
+        _ => Fault::from_connecting(&error).into(),
     }
-    Fault::from_connecting(&error).into()
 }

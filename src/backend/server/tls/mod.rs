@@ -3,6 +3,7 @@
 //! The handshake is made here because the `redis` crate can neither check a name other than the
 //! host's nor trust a single certificate.
 
+mod invalid;
 mod options;
 mod pem;
 mod pin;
@@ -50,7 +51,7 @@ impl Tls {
             Ok(None)
         } else {
             let hint = Hint::plain("begin it with rediss://, or leave those settings out");
-            Err(options::bad_settings("the URL is for a connection with no TLS").with_hint(hint))
+            Err(invalid::bad_settings("the URL is for a connection with no TLS").with_hint(hint))
         }
     }
 

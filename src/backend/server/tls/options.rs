@@ -1,6 +1,5 @@
 //! Turns a builder's TLS options into a rustls configuration.
 
-use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use rustls::client::Resumption;
@@ -8,9 +7,10 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 
+use super::invalid::{bad_certificate, bad_identity, bad_settings};
 use super::pem;
 use super::pin::Pinned;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::hint::{Hint, Setting};
 
 /// The options as the application gave them. Certificates and keys are PEM.
@@ -69,10 +69,6 @@ impl TlsOptions {
     }
 }
 
-pub(super) fn bad_settings(cause: impl Display) -> Error {
-    Error::invalid(format_args!("bad TLS settings: {cause}"))
-}
-
 /// The process's default provider, which becomes `ring` if there is none.
 fn crypto_provider() -> Arc<CryptoProvider> {
     #[allow(
@@ -82,25 +78,6 @@ fn crypto_provider() -> Arc<CryptoProvider> {
     let ring = rustls::crypto::ring::default_provider;
     let _ = ring().install_default();
     CryptoProvider::get_default().cloned().unwrap_or_else(|| ring().into())
-}
-
-/// For PEM text that is sound, around something that is no certificate.
-pub(super) fn bad_certificate(error: rustls::Error, source: &'static [Setting; 1]) -> Error {
-    bad_settings(format_args!("the certificate cannot be decoded ({error})"))
-        .with_hint(Hint::naming("give {} a whole X.509 version 3 certificate", source))
-}
-
-fn bad_identity(error: rustls::Error) -> Error {
-    let (cause, cure) = match error {
-        rustls::Error::InvalidCertificate(_) => {
-            return bad_certificate(error, &[Setting::TlsCertificate]);
-        }
-        rustls::Error::InconsistentKeys(_) => {
-            ("the key is not the certificate's", "give {} the key of the first certificate")
-        }
-        _ => ("the key cannot be decoded", "give {} a whole RSA, ECDSA or Ed25519 key"),
-    };
-    bad_settings(cause).with_hint(Hint::naming(cure, &[Setting::TlsKey]))
 }
 
 /// Reads the system's store once, unless nothing is found there.

@@ -3,7 +3,7 @@
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::options::bad_settings;
+use super::invalid::bad_settings;
 use crate::error::{Error, Result};
 use crate::hint::{Hint, Setting};
 

@@ -6,7 +6,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
 
-use super::options::{bad_certificate, bad_settings};
+use super::invalid::{bad_certificate, bad_settings};
 use crate::error::Error;
 use crate::hint::{Hint, Setting};
 

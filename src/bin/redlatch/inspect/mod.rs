@@ -94,6 +94,11 @@ impl List {
         cycles.retain(|cycle| cycle.iter().any(|step| shown.contains(step.waits_for)));
         if self.output.json {
             Ok(text::json(&json::locks(&locks, &cycles)))
+        } else if locks.is_empty() {
+            // Any lock tells of a grace, in which the list may be empty only for now.
+            let any = client.inspect("redlatch-check").await.ok();
+            let note = any.and_then(|lock| table::grace_note(&[&lock]));
+            Ok(table::render(&[], &[])? + &note.unwrap_or_default())
         } else {
             Ok(table::render(&locks, &cycles)?)
         }

@@ -61,7 +61,7 @@ fn leader_note(lock: &LockInfo) -> Option<String> {
     Some(format!("The leader of {name} is \"{value}\", in term {}.\n", leader.term))
 }
 
-fn grace_note(locks: &[&LockInfo]) -> Option<String> {
+pub fn grace_note(locks: &[&LockInfo]) -> Option<String> {
     let grace = text::grace(locks.iter().filter_map(|lock| lock.grace_left).max()?);
     Some(format!("A lock that looks free may be held: {grace}.\n"))
 }
