@@ -21,7 +21,7 @@ use crate::state::{Config, LEAST_FOR_SERVER, WaitPolicy};
 /// others then find the job done. If it fails or its process dies, the next attempt is due.
 ///
 /// So the job runs **at least once**, not exactly once: a process can die between the work and its
-/// record, and a failover or an eviction can lose the record. Make the work safe to repeat, or have
+/// record, and a failover can lose an older record. Make the work safe to repeat, or have
 /// the store check the fence.
 ///
 /// The record is remembered from when the completing caller *began to wait*, so a standby that takes

@@ -141,7 +141,8 @@ async fn a_renewal_round_takes_at_most_one_call_per_hundred_locks() {
 #[tokio::test]
 async fn idle_waiters_cost_one_call_a_second_per_client() {
     let server = Server::start();
-    let (holder, waiter) = (connect(&server).await, connect(&server).await);
+    let holder = Client::builder().recovery_grace(Duration::ZERO).connect(server.url()).await;
+    let (holder, waiter) = (holder.unwrap(), connect(&server).await);
     let _guard = holder.mutex("busy").lock().await.unwrap();
     let _waiting: JoinSet<_> = (0..100).map(|_| cycle(waiter.mutex("busy"))).collect();
     await_queue(&holder, 1).await;
@@ -152,5 +153,23 @@ async fn idle_waiters_cost_one_call_a_second_per_client() {
     // One more for the edge of the window, and one for the request that follows subscribing.
     let calls = server.script_calls();
     let seconds = start.elapsed().as_secs();
-    assert!((1..=seconds + 2).contains(&calls), "{calls} calls in {seconds} s");
+    // Every client also looks at the record of the grace, at every other second.
+    let looks = seconds / 2 + 1;
+    assert!((1..=seconds + 2 + looks).contains(&calls), "{calls} calls in {seconds} s");
+}
+
+#[tokio::test]
+async fn a_holder_looks_at_the_grace_twice_a_second_however_much_it_holds() {
+    let server = Server::start();
+    let client = connect(&server).await;
+    let mut guards = Vec::new();
+    for name in 0..100 {
+        guards.push(client.mutex(name.to_string()).lock().await.unwrap());
+    }
+    let start = Instant::now();
+    server.reset_stats();
+    sleep(Duration::from_secs(2)).await;
+
+    let (calls, millis) = (server.script_calls(), start.elapsed().as_millis() as u64);
+    assert!((1..=millis / 500 + 2).contains(&calls), "{calls} calls in {millis} ms");
 }

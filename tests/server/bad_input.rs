@@ -201,7 +201,7 @@ fn corrupt_helper_keys_never_admit_a_second_holder() {
     let helpers = runtime.block_on(async {
         let reader = rig.b.rwlock(NAME).read().await.unwrap();
         let waiter = rig.wait(&rig.a).await;
-        let keys = rig.server.keys();
+        let keys = rig.server.keys_but_grace();
         reader.unlock().await.unwrap();
         waiter.granted().await.unlock().await.unwrap();
         keys.into_iter().filter(|key| key != KEY).collect::<Vec<_>>()
@@ -228,6 +228,7 @@ fn corrupt_helper_keys_never_admit_a_second_holder() {
 
         unless_conflict(guard.unlock().await);
         rig.server.run(&["FLUSHALL"]);
+        rig.server.skip_grace("lock:");
         within(AT_ONCE, "the client still works", lock.write())
             .await
             .unwrap()

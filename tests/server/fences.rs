@@ -28,7 +28,7 @@ async fn fences_rise_from_a_counter_that_is_ahead_of_the_clock() {
     let rig = Rig::start().await;
     let mut latest = next_fence(&rig.a).await;
     // The state of a server whose clock has just stepped back by an hour.
-    let counter = rig.server.keys().pop().unwrap();
+    let counter = rig.server.keys_but_grace().pop().unwrap();
     rig.server.run(&["INCRBY", &counter, &HOUR_IN_MICROS.to_string()]);
     latest += HOUR_IN_MICROS << 10;
     for client in [&rig.a, &rig.b].repeat(10) {

@@ -11,7 +11,7 @@ fn channels(server: &Server) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn free_locks_leave_one_counter_and_one_record_for_each_array() {
+async fn free_locks_leave_the_counter_and_the_records_of_the_grace_and_of_each_array() {
     let rig = Rig::start().await;
     let array = rig.a.segmented("array", 64).await.unwrap();
     join_all((0..300).map(async |number| {
@@ -25,14 +25,14 @@ async fn free_locks_leave_one_counter_and_one_record_for_each_array() {
     .await;
 
     rig.await_clean().await;
-    assert_eq!(rig.server.keys().len(), 2);
+    assert_eq!(rig.server.keys().len(), 3);
     eventually_async("no subscription is left", async || channels(&rig.server).is_empty()).await;
     assert!(rig.proxy.open_connections() <= 2);
 }
 
 #[tokio::test]
 async fn every_key_and_channel_starts_with_the_prefix() {
-    let server = Server::start();
+    let server = Server::builder().with_first_grace().start();
     let connect = async || builder().prefix("app[1]*:").connect(server.url()).await.unwrap();
     let (a, b) = (connect().await, connect().await);
     let _segment = a.segmented("array", 4).await.unwrap().lock("key").await.unwrap();

@@ -87,11 +87,13 @@ async fn a_changed_password_is_refused_at_once() {
 #[tokio::test]
 async fn a_waiter_rides_out_a_restart() {
     let rig = Rig::start().await;
-    let before = rig.b.mutex(NAME).with_lease(secs(3)).lock().await.unwrap();
-    let waiter = rig.wait(&rig.a).await;
+    let before = rig.b.mutex(NAME).lock().await.unwrap();
+    let (fence, waiter) = (before.fence(), rig.wait(&rig.a).await);
     rig.server.restart();
-    assert!(within(secs(3), "the waiter enters", waiter.granted()).await.fence() > before.fence());
-    before.lost().await;
+    rig.a.mutex("other").lock().await.unwrap().unlock().await.unwrap();
+    assert!(waiter.is_waiting());
+    before.unlock().await.unwrap();
+    assert!(within(secs(3), "the waiter enters", waiter.granted()).await.fence() > fence);
 }
 
 #[tokio::test]
@@ -105,7 +107,7 @@ async fn the_first_call_after_a_long_outage_works() {
         assert_eq!(failure(lock.try_lock().await), ErrorKind::Unavailable);
     }
     rig.server.restart();
-    assert!(lock.try_lock_for(secs(1)).await.unwrap().is_some());
+    assert!(lock.try_lock().await.unwrap().is_some());
 }
 
 #[tokio::test]
@@ -128,7 +130,7 @@ async fn only_a_lazy_client_starts_without_its_server() {
     let lock = builder().lazy().connect(server.url()).await.unwrap().mutex(NAME);
     assert_eq!(failure(lock.try_lock().await), ErrorKind::Unavailable);
     server.restart();
-    assert!(lock.try_lock_for(secs(1)).await.unwrap().is_some());
+    assert!(lock.try_lock().await.unwrap().is_some());
 }
 
 #[tokio::test]

@@ -161,3 +161,22 @@ fn a_fault_for_another_servers_client_is_a_mistake_in_the_test() {
     let _same_number = server.client();
     server.cut(&other.client());
 }
+
+#[tokio::test(start_paused = true)]
+async fn holders_reclaim_after_a_restart_unless_they_are_cut_off() {
+    let server = Server::new();
+    let (holder, absent, rival) = (server.client(), server.client(), server.client());
+    let kept = holder.mutex("kept").lock().await.unwrap();
+    let missed = absent.mutex("missed").lock().await.unwrap();
+    server.cut(&absent);
+    server.restart();
+
+    let brief = rival.mutex("free").try_lock_for(Duration::from_secs(1)).await;
+    assert_eq!(brief.unwrap_err().kind(), ErrorKind::Recovering);
+    assert!(rival.mutex("free").try_lock().await.unwrap().is_some());
+    assert!(rival.mutex("kept").try_lock().await.unwrap().is_none());
+    kept.unlock().await.unwrap();
+
+    server.heal(&absent);
+    tokio::time::timeout(Duration::from_secs(1), missed.lost()).await.expect("it is told at once");
+}

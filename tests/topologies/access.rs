@@ -71,7 +71,7 @@ async fn a_failing_provider_is_reported() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_database_has_its_own_locks() {
-    let server = Server::start();
+    let server = Server::builder().with_first_grace().start();
     let connect = |database: u32| Client::connect(format!("{}/{database}", server.url()));
     let contest =
         Contest::start(&connect(2).await.unwrap(), &connect(2).await.unwrap(), LONG_LEASE).await;

@@ -75,7 +75,7 @@ async fn the_documented_line_is_enough_on_a_cluster_whose_slots_move() {
 
 #[tokio::test]
 async fn the_documented_line_confines_the_user_to_its_prefix() {
-    let server = Server::start();
+    let server = Server::builder().with_first_grace().start();
     add_user(&server, &[]);
     let attempt =
         async { as_user().prefix("other:").connect(server.url()).await?.mutex(NAME).lock().await };

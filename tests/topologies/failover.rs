@@ -1,5 +1,7 @@
 //! A failover behind one address, as managed services do it.
 
+use std::time::Duration;
+
 use redlatch::{Client, ErrorKind};
 use testkit::{Direction, Port, Proxy, Server, soon};
 
@@ -37,7 +39,7 @@ impl Service {
     }
 
     /// The replica is this far away in each direction.
-    pub fn delay_replication(&self, delay: std::time::Duration) {
+    pub fn delay_replication(&self, delay: Duration) {
         self.replication.delay(Direction::Both, delay);
     }
 
@@ -95,9 +97,9 @@ async fn a_demoted_primary_gives_no_stale_answer() {
 }
 
 #[tokio::test]
-async fn a_failover_loses_a_lock_that_no_replica_has() {
+async fn a_failover_loses_a_lock_that_no_replica_has_if_its_holder_keeps_no_grace() {
     let service = Service::start();
-    let a = service.connect(0).await;
+    let a = Client::builder().recovery_grace(Duration::ZERO).connect(service.url()).await.unwrap();
     service.stall_replication();
     let first = a.mutex(NAME).with_fixed_lease(LONG_LEASE).lock().await.unwrap();
     service.crash();

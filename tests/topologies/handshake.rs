@@ -50,7 +50,7 @@ async fn a_replica_that_takes_writes_grants_nothing_until_it_is_promoted() {
     assert_says(&error, "not a primary");
     assert_fails(client.rwlock(NAME).try_read().await, ErrorKind::Unavailable);
     assert_fails(client.list().await, ErrorKind::Unavailable);
-    assert!(replica.keys().is_empty());
+    assert!(replica.keys_but_grace().is_empty());
 
     let mutex = client.mutex(NAME);
     let waiter = tokio::spawn(async move { mutex.lock().await });
@@ -147,12 +147,12 @@ async fn wait_on_a_demoted_primary_is_an_outage() {
 }
 
 #[tokio::test]
-async fn the_handshake_takes_one_trial_and_leaves_no_key() {
+async fn the_handshake_takes_one_trial_and_leaves_only_the_grace() {
     let server = Server::builder().proxied().start();
     let client = Client::connect(server.url()).await.unwrap();
     // To log in, to ask what the server is, and for the trial. Replies may come in pieces.
     assert!(server.proxy().traffic().round_trips <= 4, "{:?}", server.proxy().traffic());
-    assert!(server.keys().is_empty());
+    assert!(server.keys_but_grace().is_empty());
     for _ in 0..20 {
         client.mutex(NAME).lock().await.unwrap().unlock().await.unwrap();
     }
@@ -164,7 +164,7 @@ async fn a_full_server_passes_the_trial() {
     let server = Server::builder().args(["--maxmemory", "1"]).start();
     let client = Client::connect(server.url()).await.unwrap();
     assert_eq!(server.calls("pexpireat"), 1);
-    assert!(server.keys().is_empty());
+    assert!(server.keys_but_grace().is_empty());
     let error = assert_fails(client.mutex(NAME).lock().await, ErrorKind::Refused);
     assert_says(&error, "raise maxmemory");
 }
@@ -178,7 +178,7 @@ async fn a_server_that_lacks_a_command_is_unsupported() {
 
         let client = Client::builder().lazy().connect(server.url()).await.unwrap();
         assert_fails(client.mutex(NAME).lock().await, ErrorKind::Unsupported);
-        assert!(server.keys().is_empty());
+        assert!(server.keys_but_grace().is_empty());
     }
 }
 

@@ -378,3 +378,18 @@ async fn thousands_of_holds_outlive_a_restart() {
     assert!(guards.iter().all(|guard| guard.as_ref().unwrap().is_held()));
     assert_eq!(server.keys().iter().filter(|key| !testkit::is_permanent(key)).count(), 5000);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_record_is_replaced_with_a_new_grace() {
+    let damages = [&["SET", "text"][..], &["SET", "rl3:9999999999999999:0:"], &["RPUSH", "item"]];
+    join_all(damages.map(async |damage| {
+        let server = Server::start();
+        let (client, record) = (Client::connect(server.url()).await.unwrap(), &server.keys()[0]);
+        let guard = client.mutex(NAME).lock().await.unwrap();
+        server.run(&["DEL", record]);
+        server.run(&[damage[0], record, damage[1]]);
+        client.mutex("other").try_lock().await.unwrap().unwrap().unlock().await.unwrap();
+        guard.unlock().await.unwrap();
+    }))
+    .await;
+}

@@ -208,6 +208,11 @@ impl Server {
         keys
     }
 
+    /// The same without the record of the grace, which a client writes as it connects.
+    pub fn keys_but_grace(&self) -> Vec<String> {
+        self.keys().into_iter().filter(|key| !key.ends_with("}grace")).collect()
+    }
+
     /// The fields of one section of INFO.
     pub fn info(&self, section: &str) -> BTreeMap<String, String> {
         let text: String = self.cmd(&["INFO", section]);
