@@ -50,7 +50,7 @@ pub struct Leader {
 /// The lead of an [`Election`], whose [`fence`](Self::fence) is the term. Dropping it resigns.
 #[derive(Debug)]
 #[must_use = "the leader resigns when this is dropped"]
-pub struct Leadership(RawGuard);
+pub struct Leadership(pub(crate) RawGuard);
 
 guard_methods!(Leadership, fence, run);
 

@@ -57,6 +57,8 @@ mod error;
 mod guard;
 mod handle;
 mod hint;
+#[doc(hidden)]
+pub mod internal;
 mod limits;
 mod lock;
 mod multi;

@@ -27,7 +27,7 @@ use crate::telemetry::Event;
 #[must_use = "the locks are released when the guard is dropped"]
 pub struct MultiGuard {
     /// In the order of their keys.
-    members: Vec<RawGuard>,
+    pub(crate) members: Vec<RawGuard>,
     keys: KeysByName,
 }
 

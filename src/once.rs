@@ -68,7 +68,7 @@ pub enum Attempt {
 /// An attempt at a [`Once`] job. Dropping or unlocking it leaves the job undone, for the next attempt.
 #[derive(Debug)]
 #[must_use = "the attempt is given up when the guard is dropped"]
-pub struct OnceGuard(RawGuard, Instant);
+pub struct OnceGuard(pub(crate) RawGuard, Instant);
 
 /// The record that a [`Once`] job is done, from [`Client::inspect`](crate::Client::inspect).
 #[derive(Clone, Debug)]

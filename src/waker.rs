@@ -12,6 +12,7 @@ use std::mem::{replace, take};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ const THREADS: usize = 8;
 
 /// How long a waiter's runtime has to call a waker. The waiter itself may be blocking it.
 const PATIENCE: Duration = Duration::from_millis(5);
+
+static ALL_ARE_TRUSTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// Set on a background thread.
@@ -126,6 +129,11 @@ pub(crate) async fn deferring(main: impl Future) {
     call_queued(&deferred);
 }
 
+/// Has background threads call every waker themselves.
+pub(crate) fn trust_all() {
+    ALL_ARE_TRUSTED.store(true, Relaxed);
+}
+
 /// Whether this is a client's background thread.
 pub(crate) fn is_background_thread() -> bool {
     DEFERRED.try_with(|deferred| deferred.borrow().is_some()).unwrap_or(false)
@@ -136,7 +144,7 @@ pub(crate) fn is_background_thread() -> bool {
 pub(crate) fn shielded<F: Future + Unpin>(mut future: F) -> impl Future<Output = F::Output> {
     let mut has_waited = false;
     poll_fn(move |cx| {
-        if BLOCKING_WAKER.get() == Some(cx.waker().data()) {
+        if BLOCKING_WAKER.get() == Some(cx.waker().data()) || ALL_ARE_TRUSTED.load(Relaxed) {
             return Pin::new(&mut future).poll(cx);
         }
         // A future that has been woken is usually ready, and then needs no waker.

@@ -12,6 +12,7 @@ use syn::{Attribute, Item, Meta, UseTree, Visibility};
 #[rustfmt::skip]
 const LAYERS: &[&str] = &[
     // The public face.
+    "internal",
     "blocking", "testing", "lock", "client", "segmented", "multi", "election", "once", "semaphore",
     "rwlock", "mutex", "guard",
     // What a call passes through on its way to the server.

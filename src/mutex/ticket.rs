@@ -68,7 +68,7 @@ impl Ticket {
         client.request(&self.key(client)?, op)?.reply().await.map(drop)
     }
 
-    fn key(&self, client: &ClientInner) -> Result<Key> {
+    pub(crate) fn key(&self, client: &ClientInner) -> Result<Key> {
         let key = client.names.recognise(&self.key);
         key.ok_or_else(|| Error::invalid("the ticket is for a client with another prefix"))
     }

@@ -45,9 +45,11 @@ impl Hash for Key {
     }
 }
 
+/// Quoted and escaped. The alternate form is the bare text, for a field of a structured log.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match str::from_utf8(&self.0) {
+            _ if f.alternate() => f.write_str(&String::from_utf8_lossy(&self.0)),
             Ok(text) => write!(f, "{text:?}"),
             Err(_) => write!(f, "\"{}\"", self.0.escape_ascii()),
         }
@@ -56,7 +58,7 @@ impl fmt::Display for Key {
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write!(f, "{self}")
     }
 }
 

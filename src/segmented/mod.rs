@@ -125,7 +125,7 @@ impl Segmented {
 }
 
 /// Not `ahash`, whose result depends on the processor: two hosts would lock different segments.
-fn segment_of(key: &[u8], count: u32) -> u32 {
+pub(crate) fn segment_of(key: &[u8], count: u32) -> u32 {
     (xxh3_64(key) % u64::from(count)) as u32
 }
 

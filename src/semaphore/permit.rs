@@ -8,7 +8,7 @@ use crate::handle::guard::RawGuard;
 /// thread.
 #[derive(Debug)]
 #[must_use = "the permits are released when this is dropped"]
-pub struct SemaphorePermit(pub(super) RawGuard);
+pub struct SemaphorePermit(pub(crate) RawGuard);
 
 guard_methods!(SemaphorePermit);
 

@@ -126,6 +126,17 @@ impl LockState {
         self.leave(guard, caller, cx);
     }
 
+    /// Lets a guard run out its lease, and returns how long that takes.
+    pub(crate) fn stop_renewing(
+        &mut self,
+        guard: &GuardState,
+        cx: &mut Context,
+    ) -> Option<Duration> {
+        let Place { hold, holder } = self.find(guard).ok()?;
+        let end = self.holds.update(hold, cx, |hold, cx| hold.stop_renewing(holder, cx.now))??;
+        Some(end - cx.now)
+    }
+
     /// Has the server confirm the hold, and make it last at least `lease`.
     pub(crate) fn extend(
         &mut self,

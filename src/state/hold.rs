@@ -9,7 +9,7 @@ use super::details::Details;
 use super::guard_state::Place;
 use super::holder::{Group, Holders, LocalHolder};
 use super::id::{HoldId, HolderId, OpId};
-use super::lease::{Lease, padded};
+use super::lease::{Lease, padded, usable};
 use super::phase::Phase;
 use super::spec::{AcquireSpec, HoldSpec, LeaseOptions};
 use super::turn::{Linger, Turn};
@@ -125,6 +125,17 @@ impl Hold {
         self.phase.end_turn(now);
     }
 
+    /// Lets a guard run out the lease that it has. Returns when that is over on the server.
+    pub(super) fn stop_renewing(&mut self, id: HolderId, now: Instant) -> Option<Instant> {
+        self.phase.end_turn(now);
+        let (length, validity) = (self.lease.length(), self.lease.validity());
+        let holder = self.holders.get_mut(id)?;
+        // A hold that was just handed over has yet to be renewed to its whole lease.
+        holder.needs_until = Some(holder.since + length * 9 / 10);
+        let known = validity.deadline.min(now + validity.horizon);
+        Some((known + (length - usable(length))).max(holder.since + length))
+    }
+
     /// Whether a task can have this hold with no word to the server, once no guard is in its way.
     pub(super) fn can_pass_to(&self, waiter: &Waiter, cx: &Context) -> bool {
         let wanted = &waiter.spec.hold;
@@ -184,7 +195,16 @@ impl Hold {
         guard.admit(fence, self.lease.validity(), Some(Place { hold: self.id, holder: id }));
         cx.effects.wakes.push(guard.clone());
         let (mode, since, group) = (wanted.mode, cx.now, Group::None);
-        let holder = LocalHolder { guard, mode, owner, request_id, since, group, is_shown };
+        let holder = LocalHolder {
+            guard,
+            mode,
+            owner,
+            request_id,
+            since,
+            group,
+            is_shown,
+            needs_until: None,
+        };
         self.holders.insert(id, holder);
         id
     }
@@ -320,6 +340,10 @@ impl Hold {
     }
 
     fn renew_at(&self, cx: &Context) -> Option<Instant> {
+        let is_served = |it: &LocalHolder| is_due(it.needs_until, self.lease.deadline());
+        if !self.holders.is_empty() && self.holders.iter().all(is_served) {
+            return None;
+        }
         let (length, is_unused) = (self.spec.options.linger, self.holders.is_empty());
         let look = self.phase.linger().map(|it| it.look_at(length, is_unused, cx.now));
         self.lease.renew_at().map(|renewal| look.map_or(renewal, |look| look.min(renewal)))

@@ -21,6 +21,8 @@ pub(super) struct LocalHolder {
     pub group: Group,
     /// Whether `inspect` lists it. Nested guards with the same request id show as one.
     pub is_shown: bool,
+    /// With this, it needs renewals only until the hold is known to last so long.
+    pub needs_until: Option<Instant>,
 }
 
 /// A guard's part in a `lock_many`.
