@@ -49,6 +49,7 @@ def build_command(settings: Settings) -> str:
     parser.add_argument("--target")
     options, _ = parser.parse_known_args(maturin.get_maturin_pep517_args(settings))
     command = ["cargo", "build", "--package=redlatch", "--bin=redlatch"]
+    command += ["--package=redlatch-python", "--features=redlatch-python/command"]
     # In a source archive, maturin has moved pyproject.toml and noted where the manifest is.
     manifest = maturin.get_config().get("manifest-path", "Cargo.toml")
     command += [f"--manifest-path={manifest}", "--message-format=json-render-diagnostics"]

@@ -7,22 +7,9 @@ with client.mutex("order:42").lock(timeout=5) as guard:
 
 from . import _native
 from . import asyncio as asyncio
-from ._client import Client
-from ._errors import (
-    Busy,
-    Closed,
-    Conflict,
-    Deadlock,
-    Error,
-    Invalid,
-    Lost,
-    NotReplicated,
-    Overloaded,
-    Refused,
-    Unavailable,
-    Unsupported,
-)
-from ._guards import (
+from . import testing as testing
+from ._blocking._client import Client
+from ._blocking._guards import (
     Guard,
     Leadership,
     LocalGuard,
@@ -33,8 +20,24 @@ from ._guards import (
     RwLockWriteGuard,
     SemaphorePermit,
 )
-from ._jobs import current_guard, locked
-from ._locks import Election, LeaderWatch, Mutex, Once, RwLock, Segmented, Semaphore
+from ._blocking._lock import Lock
+from ._blocking._locks import Election, LeaderWatch, Mutex, Once, RwLock, Segmented, Semaphore
+from ._errors import (
+    Busy,
+    Closed,
+    Conflict,
+    Deadlock,
+    Error,
+    Invalid,
+    Lost,
+    NotReplicated,
+    Overloaded,
+    Recovering,
+    Refused,
+    Unavailable,
+    Unsupported,
+)
+from ._jobs import CurrentGuard, current_guard, locked
 from ._native import Owner
 from ._records import (
     Attempt,
@@ -59,6 +62,7 @@ __all__ = [
     "Closed",
     "Completion",
     "Conflict",
+    "CurrentGuard",
     "Deadlock",
     "Election",
     "Error",
@@ -70,6 +74,7 @@ __all__ = [
     "LeaderWatch",
     "Leadership",
     "LocalGuard",
+    "Lock",
     "LockInfo",
     "Loss",
     "Lost",
@@ -83,6 +88,7 @@ __all__ = [
     "Options",
     "Overloaded",
     "Owner",
+    "Recovering",
     "Refused",
     "RwLock",
     "RwLockReadGuard",

@@ -1,31 +1,47 @@
-"""The parts of handles and guards that never wait, and so serve both threads and asyncio."""
+"""The parts of handles that never wait, and so serve both threads and asyncio."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, _process
 from ._arguments import Duration, Name, decoded, encoded, seconds, whole
-from ._errors import Busy, Error, Lost
-from ._records import Attempt, Health, Loss
+from ._claims import Claim, caller
+from ._connection import Connection
+from ._errors import Busy, about
+from ._records import Attempt, Health
+from ._settings import Options, settings_of
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing_extensions import Self, Unpack
 
 G = TypeVar("G")
+H = TypeVar("H", bound="Handle")
+Kind = Callable[[_native.Guard, Claim], G]
 
 # How long `lead` pauses after an error that may pass.
 RETRY_PAUSE = 0.25
 
 
 class Handle:
-    """A name and settings. It is cheap, and safe to share between threads and across a fork."""
+    """A name and settings. It is cheap, and safe to share between threads and processes."""
 
-    def __init__(self, handle: _native.Handle, name: Name = "") -> None:
+    def __init__(self, connection: Connection, handle: _native.Handle, name: Name = "") -> None:
+        self._connection = connection
         self._handle = handle
         self._name = decoded(name)
+        self._made_at = caller()
+
+    def __copy__(self) -> Self:
+        return self._with(self._handle)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self._with(self._handle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = vars(self) | {"_handle": None}
+        return _unpickled, (type(self), state, self._handle.recipe())
 
     def __repr__(self) -> str:
         return f"<redlatch {type(self).__name__} {self._name!r}>"
@@ -51,13 +67,30 @@ class Handle:
         vars(copy).update(vars(self), _handle=handle)
         return copy
 
-    def _named(self, name: Name) -> tuple[_native.Handle, Name]:
-        return self._handle.named(encoded(name)), name
+    def _named(self, name: Name) -> tuple[Connection, _native.Handle, Name]:
+        return self._connection, self._handle.named(encoded(name)), name
 
-    def _or_busy(self, guard: G | None, what: str | None = None) -> G:
-        if guard is None:
-            raise Busy(f"{what or f'lock {self._name!r}'} stayed busy until the timeout")
-        return guard
+    def _guard(self, kind: Kind[G], guard: _native.Guard) -> G:
+        return kind(guard, Claim(guard, self._connection, self._made_at))
+
+    def _tried(self, kind: Kind[G], guard: _native.Guard | None) -> G | None:
+        return None if guard is None else self._guard(kind, guard)
+
+    def _or_busy(self, guard: G | None, names: Iterable[Name] | None = None) -> G:
+        if guard is not None:
+            return guard
+        what = f"lock {self._name!r}" if names is None else "one of the locks"
+        busy = Busy(f"{what} stayed busy until the timeout")
+        raise about([self._name] if names is None else map(decoded, names), busy)
+
+
+def _unpickled(kind: type[H], state: dict[str, Any], recipe: list[tuple[Any, ...]]) -> H:
+    handle = object.__new__(kind)
+    vars(handle).update(state)
+    handle._handle = handle._connection.native.handle()
+    for method, *arguments in recipe:
+        handle._handle = getattr(handle._handle, method)(*arguments)
+    return handle
 
 
 class OwnedHandle(Handle):
@@ -73,9 +106,53 @@ class LockHandle(OwnedHandle):
 
 
 class Client(OwnedHandle):
-    def __init__(self, connection: _native.Connection) -> None:
-        super().__init__(connection.handle())
-        self._connection = connection
+    def __init__(self, url: str, *, lazy: bool = False, **options: Unpack[Options]) -> None:
+        self._start(Connection(settings_of("url", [url], options)), lazy)
+
+    @classmethod
+    def connect_cluster(
+        cls, urls: Iterable[str], *, lazy: bool = False, **options: Unpack[Options]
+    ) -> Self:
+        """A client of a cluster, through whichever of these nodes answers."""
+        return cls._of(Connection(settings_of("cluster", urls, options)), lazy)
+
+    @classmethod
+    def connect_sentinel(
+        cls,
+        urls: Iterable[str],
+        primary_name: str,
+        *,
+        lazy: bool = False,
+        **options: Unpack[Options],
+    ) -> Self:
+        """A client of the primary that these sentinels know as `primary_name`."""
+        return cls._of(Connection(settings_of("sentinel", urls, options, primary_name)), lazy)
+
+    @classmethod
+    def connect_quorum(
+        cls, urls: Iterable[str], *, lazy: bool = False, **options: Unpack[Options]
+    ) -> Self:
+        """A client of independent servers, of which a majority must grant each lock."""
+        return cls._of(Connection(settings_of("quorum", urls, options)), lazy)
+
+    @classmethod
+    def in_process(cls, **options: Unpack[Options]) -> Self:
+        """A client with no server, for tests and programs of one process."""
+        return cls._of(Connection(settings_of("in_process", [], options)), lazy=True)
+
+    @classmethod
+    def _of(cls, connection: Connection, lazy: bool) -> Self:
+        client = cls.__new__(cls)
+        client._start(connection, lazy)
+        return client
+
+    def _start(self, connection: Connection, lazy: bool) -> None:
+        super().__init__(connection, connection.native.handle())
+        if not lazy:
+            self._connect()
+
+    def _connect(self) -> None:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return "<redlatch Client>"
@@ -83,12 +160,14 @@ class Client(OwnedHandle):
     def health(self) -> Health:
         """Whether the client can reach its servers, as far as it knows. It does not wait."""
         _process.enter()
-        return Health(self._connection.health())
+        return Health(self._connection.native.health())
 
 
 class Segmented(LockHandle):
-    def __init__(self, handle: _native.Handle, name: Name, count: int) -> None:
-        super().__init__(handle, name)
+    def __init__(
+        self, connection: Connection, handle: _native.Handle, name: Name, count: int
+    ) -> None:
+        super().__init__(connection, handle, name)
         self._count = count
 
     @property
@@ -100,13 +179,16 @@ class Segmented(LockHandle):
         """The index of the lock that covers `key`. It is the same in every language."""
         return self._handle.segment_of(encoded(key))
 
-    def _segment(self, index: int) -> tuple[_native.Handle, Name]:
-        return self._handle.segment(whole(index, "the segment")), f"{self._name}[{index}]"
+    def _segment(self, index: int) -> tuple[Connection, _native.Handle, Name]:
+        segment = self._handle.segment(whole(index, "the segment"))
+        return self._connection, segment, f"{self._name}[{index}]"
 
 
 class Semaphore(Handle):
-    def __init__(self, handle: _native.Handle, name: Name, limit: int) -> None:
-        super().__init__(handle, name)
+    def __init__(
+        self, connection: Connection, handle: _native.Handle, name: Name, limit: int
+    ) -> None:
+        super().__init__(connection, handle, name)
         self._limit = whole(limit, "a semaphore's limit")
 
     def _acquire(self, weight: int, wait: float | None) -> _native.Call[_native.Guard | None]:
@@ -114,115 +196,17 @@ class Semaphore(Handle):
 
 
 class Once(Handle):
-    def __init__(self, handle: _native.Handle, name: Name, remember: Duration) -> None:
-        super().__init__(handle, name)
+    def __init__(
+        self, connection: Connection, handle: _native.Handle, name: Name, remember: Duration
+    ) -> None:
+        super().__init__(connection, handle, name)
         self._remember = seconds(remember)
+
+    def _attempt(self, kind: Kind[G], outcome: tuple[_native.Guard | None, bool]) -> G | Attempt:
+        guard, is_done = outcome
+        return self._tried(kind, guard) or (Attempt.DONE if is_done else Attempt.BUSY)
 
     def _due(self, attempt: G | Attempt) -> G | None:
         if isinstance(attempt, Attempt):
             return self._or_busy(None) if attempt is Attempt.BUSY else None
         return attempt
-
-
-class LocalGuard:
-    """The least that a guard has."""
-
-    def __init__(self, guard: _native.Guard) -> None:
-        self._guard = guard
-        self._grants = guard.grants()
-
-    def __repr__(self) -> str:
-        names = "".join(f" {name!r}" for name, _ in self._grants[:3])
-        return f"<redlatch {type(self).__name__}{names}, {'' if self.is_held() else 'not '}held>"
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a guard cannot be copied or pickled; `detach` gives a ticket that can")
-
-    def is_held(self) -> bool:
-        """Whether the lock is known to be held now. It does no I/O, and once false it stays so."""
-        return self._guard.is_held()
-
-    def _lost_error(self) -> Lost:
-        names = ", ".join(repr(name) for name, _ in self._grants[:3])
-        cause = self._guard.loss()
-        return Lost(f"lock {names}: the hold was lost" + (f" ({cause})" if cause else ""))
-
-    def _check_held(self) -> None:
-        """Keeps a `with` block from starting on a guard that was lost or released."""
-        if not self.is_held():
-            self._must_unlock(None)
-            raise self._lost_error()
-
-    def _must_unlock(self, error: BaseException | None) -> bool:
-        """Whether the end of a `with` block must wait for a release."""
-        if self._guard.is_ended():
-            return False
-        was_held = self.is_held()
-        if was_held and (error is None or isinstance(error, Exception)):
-            return True
-        # A lost lock needs no answer, and Ctrl-C or a cancellation must not wait for one.
-        self._guard.release()
-        if error is None and not was_held:
-            _process.end_daemon_thread()
-            raise self._lost_error()
-        return False
-
-    def _unlock_failed(self, failure: Error, error: BaseException | None) -> None:
-        """The work was done under the lock unless that was lost, so nothing else is raised."""
-        if not isinstance(failure, Lost):
-            _process.logger.warning("a release was not confirmed: %s", failure)
-        elif error is None:
-            raise failure
-
-
-class Guard(LocalGuard):
-    def valid_until(self) -> float:
-        """Until when the lock is known to be held, on the clock of `time.monotonic`."""
-        return time.monotonic() + self._guard.valid_for()
-
-    def loss(self) -> Loss | None:
-        """Why the lock was lost, or `None` if it was not."""
-        cause = self._guard.loss()
-        return None if cause is None else Loss(cause)
-
-
-class Named(Guard):
-    @property
-    def name(self) -> str:
-        """The name of its lock, without the prefix, as `inspect` takes it."""
-        return self._grants[0][0]
-
-
-class Fenced(Named):
-    @property
-    def fence(self) -> int:
-        """The fencing token, which is above that of every earlier writer of this lock."""
-        fence: int = self._grants[0][1]
-        return fence
-
-
-class Many(Guard):
-    @property
-    def names(self) -> list[str]:
-        """The names or keys that were asked for, in the order in which they were taken."""
-        return [name for name, _ in self._grants]
-
-    @property
-    def fences(self) -> dict[str, int]:
-        """The fence of each name."""
-        return dict(self._grants)
-
-    def fence(self, name: Name) -> int | None:
-        """The fence of one name, or `None` if it was not asked for."""
-        return self.fences.get(decoded(name))
-
-
-def wrap(kind: Callable[[_native.Guard], G], guard: _native.Guard | None) -> G | None:
-    return None if guard is None else kind(guard)
-
-
-def attempt(
-    kind: Callable[[_native.Guard], G], outcome: tuple[_native.Guard | None, bool]
-) -> G | Attempt:
-    guard, is_done = outcome
-    return wrap(kind, guard) or (Attempt.DONE if is_done else Attempt.BUSY)

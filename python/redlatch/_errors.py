@@ -1,12 +1,29 @@
 """What can go wrong: one class for each of the library's error kinds, and `Busy`."""
 
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
 
 class Error(Exception):
     """A failed call. The message names the lock, the server and the cause, never a password."""
 
+    names: tuple[str, ...] = ()
+    """The locks that a call to take or to hold was about."""
+    hint: str | None = None
+    """What to do about it, if the message says."""
+    completed: bool = False
+    """Whether the work under the lock had run to its end, so that a retry would repeat it."""
+    result: Any = None
+    """What that work returned."""
+
+    @property
+    def name(self) -> str | None:
+        """The lock's name, or the first of several."""
+        return self.names[0] if self.names else None
+
     def is_transient(self) -> bool:
         """Whether the same call may work a little later, with nothing changed."""
-        return isinstance(self, (Busy, Unavailable, Overloaded, NotReplicated))
+        return isinstance(self, (Busy, Unavailable, Overloaded, NotReplicated, Recovering))
 
 
 class Busy(Error, TimeoutError):
@@ -53,11 +70,24 @@ class Overloaded(Error):
     """The call ran out of time behind the client's other work, while the server was answering."""
 
 
+class Recovering(Error):
+    """The wait ended while a server that had restarted was letting holders reclaim their locks."""
+
+
+E = TypeVar("E", bound=Error)
+
 _KINDS = {kind.__name__: kind for kind in Error.__subclasses__()}
 for _kind in (Error, *_KINDS.values()):
     _kind.__module__ = "redlatch"
 
 
-def of_kind(kind: str, message: str) -> Error:
+def about(names: Iterable[str], error: E) -> E:
+    error.names = tuple(names)
+    return error
+
+
+def of_kind(kind: str, message: str, hint: str | None, names: list[str]) -> Error:
     """The native module makes its errors with this."""
-    return _KINDS.get(kind, Error)(message)
+    error = about(names, _KINDS.get(kind, Error)(message))
+    error.hint = hint
+    return error

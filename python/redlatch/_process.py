@@ -2,51 +2,36 @@
 
 import atexit
 import contextlib
-import logging
 import os
 import sys
 import threading
 
-from . import _native
-from ._arguments import login
+from . import _greenlets, _native
 from ._errors import Error
+from ._events import Events
 
-logger = logging.getLogger("redlatch")
-
-# How long the exit waits for the server to confirm releases, and an exit or a fork for a handler.
+# How long the exit waits for the server to confirm releases.
 _RELEASE_WAIT = 0.5
-_LOG_WAIT = 0.2
 
 
 class _Process:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.is_exiting = False
-        self.logging = threading.RLock()
-        self.events = threading.Thread(target=self._deliver, name="redlatch-events", daemon=True)
+        self.events = Events()
 
     def start(self) -> None:
-        update_log_level()
-        # Python starts no threads while it shuts down.
-        with contextlib.suppress(RuntimeError):
-            self.events.start()
-        # A child of multiprocessing ends with `os._exit`, which skips `atexit`.
-        multiprocessing = sys.modules.get("multiprocessing")
-        if multiprocessing and multiprocessing.parent_process():
-            from multiprocessing.util import Finalize
+        self.events.start()
+        # A child of multiprocessing ends with `os._exit`, which skips `atexit`. It may still be
+        # importing the program, and then forgets its finalizers before it runs its target.
+        if util := sys.modules.get("multiprocessing.util"):
+            util.register_after_fork(self, _Process._exit_with_the_worker)
+            self._exit_with_the_worker()
 
-            Finalize(None, _exit_after_other_threads, exitpriority=-100)
-
-    def _deliver(self) -> None:
-        while event := _native.next_event():
-            update_log_level()
-            if isinstance(event, tuple):
-                with self.logging:
-                    _log(*event)
-            elif isinstance(event, _native.CredentialsRequest):
-                # It may take long, and events must not wait for it.
-                with contextlib.suppress(RuntimeError):
-                    threading.Thread(target=_provide, args=(event,), daemon=True).start()
+    def _exit_with_the_worker(self) -> None:
+        if self.pid == os.getpid() and sys.modules["multiprocessing"].parent_process():
+            finalize = sys.modules["multiprocessing.util"].Finalize
+            finalize(None, _exit_after_other_threads, exitpriority=-100)
 
 
 _processes: dict[int, _Process] = {}
@@ -56,6 +41,8 @@ def enter() -> None:
     """Comes before each call, since any call may be the first in a forked child."""
     process = _processes.get(os.getpid())
     if process is None:
+        # Under eventlet, this refuses before a green thread is started.
+        _greenlets.must_yield()
         new = _Process()
         if _processes.setdefault(new.pid, new) is new:
             new.start()
@@ -78,25 +65,6 @@ def end_daemon_thread() -> None:
         raise SystemExit
 
 
-def update_log_level() -> None:
-    _native.set_log_level(max(logger.getEffectiveLevel(), 0))
-
-
-def _log(level: int, message: str) -> None:
-    try:
-        logger.log(level, "%s", message)
-    except Exception:
-        # A faulty handler or filter must not end the delivery of events.
-        sys.excepthook(*sys.exc_info())
-
-
-def _provide(request: _native.CredentialsRequest) -> None:
-    try:
-        request.answer(*login(request.provider()))
-    except Exception as error:
-        request.fail(f"{type(error).__name__}: {error}")
-
-
 @atexit.register
 def _exit() -> None:
     process = _processes.get(os.getpid())
@@ -105,9 +73,7 @@ def _exit() -> None:
     process.is_exiting = True
     with contextlib.suppress(Error):
         _native.shutdown_all().wait(True, _RELEASE_WAIT)
-    _native.end_events()
-    if process.events.is_alive():
-        process.events.join(_LOG_WAIT)
+    process.events.end()
 
 
 def _exit_after_other_threads() -> None:
@@ -115,7 +81,7 @@ def _exit_after_other_threads() -> None:
 
     def remaining() -> list[threading.Thread]:
         ours = (threading.main_thread(), threading.current_thread())
-        return [t for t in threading.enumerate() if t.is_alive() and not t.daemon and t not in ours]
+        return [t for t in threading.enumerate() if not t.daemon and t.is_alive() and t not in ours]
 
     def join_and_exit() -> None:
         while threads := remaining():
@@ -129,15 +95,13 @@ def _exit_after_other_threads() -> None:
 
 
 def _before_fork() -> None:
-    """Waits for a handler that is writing, whose stream the child would inherit locked."""
     if process := _processes.get(os.getpid()):
-        process.logging.acquire(timeout=_LOG_WAIT)
+        process.events.pause()
 
 
 def _after_fork() -> None:
     if process := _processes.get(os.getpid()):
-        with contextlib.suppress(RuntimeError):
-            process.logging.release()
+        process.events.resume()
 
 
 os.register_at_fork(

@@ -97,6 +97,7 @@ class LockInfo:
     leader: Leader | None
     done: Completion | None
     clock_behind: float | None
+    grace_left: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,12 +106,14 @@ class ServerReport:
 
     address: str
     error: str | None
+    info_error: str | None
     can_notify: bool
     eviction_policy: str | None
     may_evict: bool
     is_nearly_full: bool
     replicas: int | None
     append_only: bool | None
+    grace_left: float | None
 
 
 def holders(records: list[Record]) -> list[Holder]:
@@ -130,4 +133,5 @@ def lock_info(record: Record) -> LockInfo:
         leader=leader(record["leader"]),
         done=record["done"] and Completion(**record["done"]),
         clock_behind=record["clock_behind"],
+        grace_left=record["grace_left"],
     )

@@ -1,21 +1,22 @@
-//! A Rust future that a Python thread or an asyncio task waits for.
+//! A Rust future that a Python thread, greenlet or asyncio task waits for.
 
-use std::future::poll_fn;
-use std::sync::Mutex;
-use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use redlatch::ErrorKind;
-use redlatch::blocking::block_on;
 
 use crate::convert::{Failure, Result, duration, locked};
 use crate::process::Unshared;
-use crate::ticker::{TICKER, Ticker};
 use crate::wakeups::Wakeups;
+
+/// How often a waiting main thread runs Python's signal handlers.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// What a future gave, to be converted once the GIL is held.
 type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
@@ -30,7 +31,11 @@ impl Call {
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
         let future = future.map(|result| -> Outcome { Box::new(|py| result?.into_py_any(py)) });
-        Self(Unshared::new(Some(Mutex::new(future.boxed()))))
+        Self::of(future.boxed())
+    }
+
+    fn of(future: BoxFuture<'static, Outcome>) -> Self {
+        Self(Unshared::new(Some(Mutex::new(future))))
     }
 
     fn poll_with(&mut self, waker: &Waker) -> Poll<Outcome> {
@@ -45,21 +50,26 @@ impl Call {
         poll
     }
 
-    /// Blocks until the future is ready, or with a ticker until the first wake-up.
-    ///
-    /// The library calls the waker of its own `block_on` directly, and any other through a thread.
-    fn block(&mut self, ticker: Option<&'static Ticker>) -> Option<Outcome> {
-        let mut has_slept = false;
-        block_on(poll_fn(|cx| match (self.poll_with(cx.waker()), ticker) {
-            (Poll::Ready(outcome), _) => Poll::Ready(Some(outcome)),
-            (_, None) => Poll::Pending,
-            (_, Some(_)) if has_slept => Poll::Ready(None),
-            (_, Some(ticker)) => {
-                has_slept = true;
-                ticker.wake_soon(cx.waker());
-                Poll::Pending
+    fn block(&mut self, waker: &Waker, until: Option<Instant>) -> Option<Outcome> {
+        loop {
+            match until {
+                Some(until) => thread::park_timeout(until - Instant::now()),
+                None => thread::park(),
             }
-        }))
+            if let Poll::Ready(outcome) = self.poll_with(waker) {
+                return Some(outcome);
+            } else if until.is_some_and(|until| until <= Instant::now()) {
+                return None;
+            }
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }
 
@@ -74,18 +84,24 @@ impl Call {
         timeout: Option<f64>,
     ) -> PyResult<Py<PyAny>> {
         let deadline = timeout.and_then(|it| Instant::now().checked_add(duration(it)));
-        // A call that needs no I/O ends here, and is spared the wait to get the GIL back.
-        if let Poll::Ready(outcome) = self.poll_with(Waker::noop()) {
-            return outcome(py);
-        }
-        let ticker = (handles_signals || deadline.is_some()).then(|| TICKER.get_or_default(py));
-        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            if let Some(outcome) = py.detach(|| self.block(ticker)) {
+        let waker = Arc::new(Unpark(thread::current())).into();
+        loop {
+            // A call that needs no I/O ends here, and is spared the wait to get the GIL back. This
+            // also finds a wake-up that a signal handler's own wait has used up.
+            if let Poll::Ready(outcome) = self.poll_with(&waker) {
+                return outcome(py);
+            } else if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Ok(py.None());
+            }
+            let pause = handles_signals.then(|| Instant::now() + SIGNAL_INTERVAL);
+            let until = pause.into_iter().chain(deadline).min();
+            let outcome = py.detach(|| self.block(&waker, until));
+            // An exception from a handler drops the outcome, and so releases a grant.
+            py.check_signals()?;
+            if let Some(outcome) = outcome {
                 return outcome(py);
             }
-            py.check_signals()?;
         }
-        Ok(py.None())
     }
 
     /// Gives the value in a tuple. Otherwise `wakeups` gets `id` when it is time to poll again.
@@ -98,6 +114,13 @@ impl Call {
         match self.poll_with(&wakeups.waker(id)) {
             Poll::Ready(outcome) => Ok(Some((outcome(py)?,))),
             Poll::Pending => Ok(None),
+        }
+    }
+
+    /// Takes the first step now, for a call that may never be waited for.
+    fn start(&mut self) {
+        if let Poll::Ready(outcome) = self.poll_with(Waker::noop()) {
+            *self = Self::of(std::future::ready(outcome).boxed());
         }
     }
 

@@ -3,19 +3,18 @@
 //! They put it in a queue, which a Python thread empties.
 
 use std::fmt::{Debug, Write};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use redlatch::Credentials;
-use tracing::field::Field;
+use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Metadata, span};
 
-use crate::connection::credentials;
-use crate::convert::locked;
+use crate::convert::{credentials, locked};
 use crate::process::PerProcess;
 
 /// When the queue is full, the library's log thread waits, and counts what it has to drop.
@@ -30,12 +29,61 @@ static LOG_LEVEL: AtomicU32 = AtomicU32::new(30);
 
 #[derive(IntoPyObject)]
 pub enum Event {
-    Log(u32, String),
+    /// A level, a line of text, and the fields in it.
+    Log(u32, String, Vec<(&'static str, Value)>),
     #[pyo3(transparent)]
     Credentials(CredentialsRequest),
     /// Whether more events may follow.
     #[pyo3(transparent)]
     Pause(bool),
+}
+
+#[derive(IntoPyObject)]
+pub enum Value {
+    #[pyo3(transparent)]
+    Integer(i128),
+    #[pyo3(transparent)]
+    Seconds(f64),
+    #[pyo3(transparent)]
+    Text(String),
+}
+
+#[derive(Default)]
+struct Line {
+    text: String,
+    fields: Vec<(&'static str, Value)>,
+}
+
+impl Line {
+    fn add(&mut self, field: &Field, shown: &dyn Debug, value: Value) {
+        let _ = write!(self.text, " {}={shown:?}", field.name());
+        self.fields.push((field.name(), value));
+    }
+}
+
+impl Visit for Line {
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.add(field, &value, Value::Integer(value.into()));
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.add(field, &value, Value::Integer(value.into()));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.add(field, &value, Value::Text(value.into()));
+    }
+
+    /// `tracing` has no type for a duration, so it arrives as text.
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        let text = format!("{value:#?}");
+        let time = (field.name() != "lock").then(|| humantime::parse_duration(&text).ok());
+        match time.flatten() {
+            _ if field.name() == "message" => self.text += &text,
+            Some(time) => self.add(field, value, Value::Seconds(time.as_secs_f64())),
+            None => self.add(field, value, Value::Text(text)),
+        }
+    }
 }
 
 struct Queue(SyncSender<Event>, Mutex<Receiver<Event>>);
@@ -79,7 +127,6 @@ pub fn set_log_level(level: u32) {
     }
 }
 
-/// The module has its own copy of `tracing`, so no other code can have set a subscriber.
 pub fn subscribe() {
     let _ = tracing::subscriber::set_global_default(Logger);
 }
@@ -101,14 +148,9 @@ impl tracing::Subscriber for Logger {
     }
 
     fn event(&self, event: &tracing::Event<'_>) {
-        let mut text = String::new();
-        event.record(&mut |field: &Field, value: &dyn Debug| {
-            let _ = match field.name() {
-                "message" => write!(text, "{value:?}"),
-                name => write!(text, " {name}={value:?}"),
-            };
-        });
-        send(Event::Log(python_level(event.metadata().level()), text));
+        let mut line = Line::default();
+        event.record(&mut line);
+        send(Event::Log(python_level(event.metadata().level()), line.text, line.fields));
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
@@ -127,15 +169,16 @@ impl tracing::Subscriber for Logger {
 /// A connection's wish for credentials.
 #[pyclass(frozen)]
 pub struct CredentialsRequest {
-    provider: Arc<Py<PyAny>>,
+    #[pyo3(get)]
+    provider_id: String,
     reply: Mutex<Option<futures_channel::oneshot::Sender<Result<Credentials, String>>>>,
 }
 
 impl CredentialsRequest {
-    /// Has a Python thread call `provider`.
-    pub async fn send(provider: Arc<Py<PyAny>>) -> Result<Credentials, String> {
+    /// Has a Python thread call the provider.
+    pub async fn send(provider_id: String) -> Result<Credentials, String> {
         let (reply, answer) = futures_channel::oneshot::channel();
-        send(Event::Credentials(Self { provider, reply: Mutex::new(Some(reply)) }));
+        send(Event::Credentials(Self { provider_id, reply: Mutex::new(Some(reply)) }));
         answer.await.unwrap_or_else(|_| Err("it was not called".into()))
     }
 
@@ -146,11 +189,6 @@ impl CredentialsRequest {
 
 #[pymethods]
 impl CredentialsRequest {
-    #[getter]
-    fn provider(&self, py: Python<'_>) -> Py<PyAny> {
-        self.provider.clone_ref(py)
-    }
-
     fn answer(&self, user: Option<String>, password: String) {
         self.reply(Ok(credentials((user, password))));
     }

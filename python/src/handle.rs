@@ -3,16 +3,21 @@
 //! A handle here is only a description. Each call makes the library's handle from it, on this
 //! process's client, so a handle that was made before a `fork` works in the child.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use redlatch::internal::{AnyGuard, segment_of};
 use redlatch::{Attempt, Client, MaybeLocal, Segmented, Ticket};
 
 use crate::call::Call;
-use crate::connection::Shared;
-use crate::convert::{Result, duration};
-use crate::guard::{AnyGuard, Guard};
+use crate::client::Shared;
+use crate::convert::{Result, about_ticket, duration};
+use crate::guard::Guard;
 use crate::process::PerProcess;
 use crate::records;
 use crate::watch::Watch;
@@ -33,6 +38,25 @@ impl Owner {
     fn named(request_id: String) -> Self {
         Self(redlatch::Owner::named(request_id))
     }
+
+    fn __copy__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: Bound<'py, PyAny>) -> Bound<'py, Self> {
+        this
+    }
+
+    fn __reduce__(&self) -> PyResult<()> {
+        Err(owner_stays())
+    }
+}
+
+fn owner_stays() -> PyErr {
+    PyTypeError::new_err(
+        "an Owner cannot be pickled, since holds nest only within one process: \
+         make one there, or pass a hold on with `detach`",
+    )
 }
 
 /// A `with_` call. They are replayed in order, since a later one can undo an earlier one.
@@ -72,8 +96,6 @@ macro_rules! acquire {
 struct Array {
     name: Vec<u8>,
     count: u32,
-    /// As first opened. A forked child uses it only to map keys to segments, which needs no I/O.
-    first: Arc<OnceLock<Segmented>>,
     opened: PerProcess<OnceLock<Segmented>>,
 }
 
@@ -92,8 +114,8 @@ pub struct Handle {
 
 /// A handle with this process's client.
 struct Connected {
-    handle: Handle,
     client: Client,
+    handle: Handle,
 }
 
 impl Connected {
@@ -150,6 +172,19 @@ impl Handle {
         Ok(self.bind(py)?.election())
     }
 
+    /// Makes a call whose errors name the lock.
+    pub fn call<T>(
+        &self,
+        py: Python<'_>,
+        future: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<Call>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let name = self.name.clone();
+        self.shared.call(py, future.map_err(|failure| failure.about([name])))
+    }
+
     fn with(&self, setting: Setting) -> Self {
         let mut handle = self.clone();
         handle.settings.push(setting);
@@ -168,7 +203,7 @@ impl Handle {
 macro_rules! call {
     ($handle:expr, $py:ident, |$bound:ident| $body:expr) => {{
         let $bound = $handle.bind($py)?;
-        Ok(Call::new(async move { Ok($body) }))
+        $handle.call($py, async move { Ok($body) })
     }};
 }
 
@@ -207,18 +242,36 @@ impl Handle {
     }
 
     fn segment_of(&self, key: &[u8]) -> Option<u32> {
-        Some(self.array.as_ref()?.first.get()?.segment_of(key))
+        Some(segment_of(key, NonZeroU32::new(self.array.as_ref()?.count)?))
     }
 
-    /// Gives the array's handle.
-    fn segmented(&self, py: Python<'_>, name: Vec<u8>, count: u32) -> Result<Call> {
-        let first = Arc::new(OnceLock::new());
-        let array = Array { name, count, first: first.clone(), opened: PerProcess::new() };
-        let handle = Self { array: Some(array.into()), ..self.clone() };
-        call!(handle, py, |it| {
-            let _ = it.array().await?.map(|opened| first.set(opened));
-            handle
-        })
+    fn array(&self, name: Vec<u8>, count: u32) -> Self {
+        Self {
+            array: Some(Array { name, count, opened: PerProcess::new() }.into()),
+            ..self.clone()
+        }
+    }
+
+    /// The calls that make this handle from its client's, each as a method and its arguments.
+    fn recipe<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        let timed = |method, time: &Duration| (method, time.as_secs_f64()).into_pyobject(py);
+        let mut calls =
+            vec![("named", &self.name).into_pyobject(py), timed("with_linger", &self.linger)];
+        calls.extend(self.array.iter().map(|it| ("array", &it.name, it.count).into_pyobject(py)));
+        calls.extend(self.segment.map(|index| ("segment", index).into_pyobject(py)));
+        calls.extend(self.settings.iter().map(|setting| match setting {
+            Setting::Lease(time) => timed("with_lease", time),
+            Setting::FixedLease(time) => timed("with_fixed_lease", time),
+            Setting::MaxHold(time) => timed("with_max_hold", time),
+            Setting::RequestId(id) => ("with_request_id", id).into_pyobject(py),
+            Setting::Owner(_) => Err(owner_stays()),
+        }));
+        calls.into_iter().collect()
+    }
+
+    /// Checks an array's count against its record.
+    fn open(&self, py: Python<'_>) -> Result<Call> {
+        call!(self, py, |it| drop(it.array().await?))
     }
 
     fn lock(&self, py: Python<'_>, wait: Option<f64>) -> Result<Call> {
@@ -266,7 +319,10 @@ impl Handle {
 
     fn resume(&self, py: Python<'_>, ticket: &str) -> Result<Call> {
         let ticket: Ticket = ticket.parse()?;
-        call!(self, py, |it| it.guard(it.client().resume(&ticket).await?))
+        call!(self, py, |it| {
+            let resumed = it.client().resume(&ticket).await;
+            it.guard(resumed.map_err(about_ticket(&it.client, &ticket))?)
+        })
     }
 
     fn acquire(&self, py: Python<'_>, limit: u32, weight: u32, wait: Option<f64>) -> Result<Call> {

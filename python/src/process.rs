@@ -24,6 +24,11 @@ impl<T> Unshared<T> {
         if self.is_inherited() { None } else { self.value.as_mut() }
     }
 
+    /// Gives the value up without dropping it.
+    pub fn forget(&mut self) {
+        std::mem::forget(self.value.take());
+    }
+
     fn is_inherited(&self) -> bool {
         self.process.clone().detected_fork()
     }
@@ -32,7 +37,7 @@ impl<T> Unshared<T> {
 impl<T> Drop for Unshared<T> {
     fn drop(&mut self) {
         if self.is_inherited() {
-            std::mem::forget(self.value.take());
+            self.forget();
         }
     }
 }
@@ -49,6 +54,11 @@ impl<T> PerProcess<T> {
     pub fn get(&self) -> Option<&T> {
         let (value, later) = &**self.0.get()?;
         value.get().or_else(|| later.get())
+    }
+
+    pub fn get_mut(&mut self) -> Option<&mut T> {
+        let (value, later) = &mut **self.0.get_mut()?;
+        value.get_mut().or_else(|| later.get_mut())
     }
 
     /// The caller holds the GIL, so no other thread can fork while an entry is half made.

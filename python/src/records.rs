@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 
-use crate::convert::Name;
+use crate::convert::{Failure, Name};
 
 /// Declares a record that has the fields of the library's, each converted by the given function.
 macro_rules! record {
@@ -36,6 +36,10 @@ fn optional_seconds(time: Option<Duration>) -> Option<f64> {
     time.map(seconds)
 }
 
+fn message(error: Option<redlatch::Error>) -> Option<String> {
+    error.map(|error| Failure::from(error).message)
+}
+
 fn mode(mode: redlatch::Mode) -> String {
     format!("{mode:?}").to_lowercase()
 }
@@ -48,6 +52,7 @@ record!(LockInfo {
     leader: Option<Leader> = optional,
     done: Option<Completion> = optional,
     clock_behind: Option<f64> = optional_seconds,
+    grace_left: Option<f64> = optional_seconds,
 });
 
 record!(Holder {
@@ -81,11 +86,13 @@ record!(Completion {
 
 record!(ServerReport {
     address: String,
-    error: Option<String> = (|it: Option<redlatch::Error>| it.map(|it| it.to_string())),
+    error: Option<String> = message,
+    info_error: Option<String> = message,
     can_notify: bool,
     eviction_policy: Option<String>,
     may_evict: bool,
     is_nearly_full: bool,
     replicas: Option<u32>,
     append_only: Option<bool>,
+    grace_left: Option<f64> = optional_seconds,
 });

@@ -9,10 +9,13 @@ use std::task::{Wake, Waker};
 use pyo3::prelude::*;
 
 use crate::convert::locked;
+use crate::process::Unshared;
 
 /// The ids of one event loop's calls that are due to be polled.
+///
+/// A forked child never touches the socket, whose numbers a daemon has closed and used again.
 #[pyclass(frozen)]
-pub struct Wakeups(Arc<Shared>);
+pub struct Wakeups(Unshared<Arc<Shared>>);
 
 /// The socket holds one byte while there are ids. Both of its ends live as long as any waker.
 struct Shared {
@@ -23,7 +26,8 @@ struct Shared {
 
 impl Wakeups {
     pub fn waker(&self, id: u64) -> Waker {
-        Arc::new(CallWaker { shared: self.0.clone(), id }).into()
+        let waker = self.0.get().map(|shared| Arc::new(CallWaker { shared: shared.clone(), id }));
+        waker.map_or_else(|| Waker::noop().clone(), Waker::from)
     }
 }
 
@@ -33,16 +37,17 @@ impl Wakeups {
     fn new() -> PyResult<Self> {
         let (reader, writer) = UnixStream::pair()?;
         reader.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Shared { ids: Mutex::default(), reader, writer })))
+        Ok(Self(Unshared::new(Arc::new(Shared { ids: Mutex::default(), reader, writer }))))
     }
 
     fn fileno(&self) -> RawFd {
-        self.0.reader.as_raw_fd()
+        self.0.get().map_or(-1, |shared| shared.reader.as_raw_fd())
     }
 
     fn take(&self) -> Vec<u64> {
-        let mut ids = locked(&self.0.ids);
-        let _ = (&self.0.reader).read(&mut [0; 8]);
+        let Some(shared) = self.0.get() else { return Vec::new() };
+        let mut ids = locked(&shared.ids);
+        let _ = (&shared.reader).read(&mut [0; 8]);
         std::mem::take(&mut ids)
     }
 }

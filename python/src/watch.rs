@@ -30,6 +30,6 @@ impl Watch {
         let election = self.handle.election(py)?;
         let slot = self.watch.get_or_default(py);
         let watch = slot.get_or_init(|| Arc::new(election.watch().into())).clone();
-        Ok(Call::new(async move { Ok(watch.lock().await.next().await?.map(Leader::from)) }))
+        self.handle.call(py, async move { Ok(watch.lock().await.next().await?.map(Leader::from)) })
     }
 }

@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 from servers import Server
 
 import redlatch
+
+# Each test has new servers, whose grace would cost it 2 s.
+os.environ["REDLATCH_RECOVERY_GRACE"] = "0"
 
 
 @pytest.hookimpl(tryfirst=True)

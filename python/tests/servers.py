@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import redis
+
+import redlatch
 
 T = TypeVar("T")
 
@@ -39,8 +42,12 @@ class Server:
         lines = [f"port {self.port}", "bind 127.0.0.1", f"dir {directory}", *config]
         (directory / "conf").write_text("\n".join(lines if sentinel else [*lines, 'save ""']))
         command = [os.environ["REDIS_SERVER"], directory / "conf", *["--sentinel"] * sentinel]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        self._command = command
         self.redis = redis.Redis("127.0.0.1", self.port, protocol=2)
+        self.start()
+
+    def start(self) -> None:
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
         until(self._is_listening)
 
     def _is_listening(self) -> bool:
@@ -49,8 +56,8 @@ class Server:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def locks(self) -> list[bytes]:
-        """Every key but the fence counter, which stays."""
-        return [key for key in self.redis.scan_iter() if b"fence" not in key]
+        """Every key but the fence counter and the record of the grace, which stay."""
+        return [key for key in self.redis.scan_iter() if not re.search(b"fence|grace", key)]
 
     def stop(self) -> None:
         self.redis.close()
@@ -68,12 +75,21 @@ def running(*command: str | Path) -> Iterator[subprocess.Popen[str]]:
             process.kill()
 
 
-def python(server: Server, code: str) -> contextlib.AbstractContextManager[subprocess.Popen[str]]:
-    """Runs a program that has `URL`, and the usual modules imported."""
-    start = f"import asyncio, os, sys, threading, time, redlatch\nURL = {server.url!r}\n"
+def python(
+    server: Server, code: str, first: str = ""
+) -> contextlib.AbstractContextManager[subprocess.Popen[str]]:
+    """Runs a program that has `URL`, and the usual modules imported after the line `first`."""
+    start = f"{first}\nimport asyncio, os, sys, threading, time, redlatch\nURL = {server.url!r}\n"
     # -I leaves the source off the path. Python 3.12 warns of any fork in a process with threads.
     flags = ["-I", "-u", "-W", "ignore::DeprecationWarning"]
     return running(sys.executable, *flags, "-c", start + textwrap.dedent(code))
+
+
+def is_granted(guard: redlatch.Guard | redlatch.Attempt | None) -> bool:
+    """Whether a call gave a guard, which this releases."""
+    if guard:
+        guard.unlock()
+    return bool(guard)
 
 
 def output_of(process: subprocess.Popen[str]) -> list[str]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 
 import pytest
-from servers import Server, until
+from servers import Server, output_of, python, until
 
 import redlatch
 from redlatch.asyncio import Client, Guard
@@ -42,7 +42,8 @@ def test_it_has_the_calls_of_the_blocking_api() -> None:
         return {name for name in dir(kind) if not name.startswith("_")}
 
     for name in set(redlatch.asyncio.__all__) - {"Acquiring"}:
-        assert calls(getattr(redlatch.asyncio, name)) == calls(getattr(redlatch, name))
+        ours = calls(getattr(redlatch.asyncio, name)) - {"run_in_thread"}
+        assert ours == calls(getattr(redlatch, name))
 
 
 def test_a_client_connects_on_first_use_and_outlives_its_loops(server: Server) -> None:
@@ -67,6 +68,26 @@ async def test_tasks_exclude_each_other(aclient: Client) -> None:
 
     await asyncio.gather(*(work() for _ in range(200)))
     assert fences == sorted(set(fences)) and len(fences) == 200
+
+
+@pytest.mark.parametrize("url", ["server", "none"])
+def test_many_tasks_need_few_threads(server: Server, url: str) -> None:
+    program = f"""
+        async def work(client, name):
+            for _ in range(2):
+                async with client.lock_many([f"a{{name}}", f"b{{name}}"]), client.mutex("all").lock():
+                    await asyncio.sleep(0)
+            return len(os.listdir("/proc/self/task"))
+
+        async def main():
+            kind = redlatch.asyncio.Client
+            client = kind(URL) if {url == "server"} else kind.in_process()
+            print(max(await asyncio.gather(*(work(client, name) for name in range(100)))))
+
+        asyncio.run(main())
+    """
+    with python(server, program) as process:
+        assert int(output_of(process)[0]) <= 5
 
 
 async def test_a_lease_is_renewed_while_the_loop_is_blocked(aclient: Client) -> None:

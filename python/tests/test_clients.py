@@ -1,17 +1,25 @@
 """Topologies, access, logging, and arguments that are wrong."""
 
+import asyncio
 import logging
 import math
 import pickle
+import re
+import socket
+import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
+import prometheus_client
 import pytest
 import trustme
-from servers import Server, free_port, until
+from servers import Server, free_port, is_granted, output_of, running, until
 
 import redlatch
+import redlatch.prometheus
 from redlatch import Client
 
 Start = Callable[..., Server]
@@ -74,9 +82,11 @@ def test_tls(start: Start, tmp_path: Path) -> None:
 
 def test_credentials(start: Start) -> None:
     url = start("requirepass secret", "user ann on >hers ~* &* +@all").url
-    assert Client(url, credentials="secret").mutex("a").try_lock()
-    assert Client(url, credentials=("ann", "hers")).mutex("b").try_lock()
-    assert Client(url, credentials_provider=lambda: "secret", lazy=True).mutex("c").lock()
+    assert is_granted(Client(url, credentials="secret").mutex("a").try_lock())
+    assert is_granted(Client(url, credentials=("ann", "hers")).mutex("b").try_lock())
+    assert is_granted(
+        Client(url, credentials_provider=lambda: "secret", lazy=True).mutex("c").lock()
+    )
     with pytest.raises(redlatch.Refused):
         Client(url, credentials="wrong")
     with pytest.raises(redlatch.Refused, match="ZeroDivisionError"):
@@ -97,10 +107,11 @@ def test_a_nearly_full_cache_refuses_unless_eviction_is_allowed(server: Server) 
     server.redis.config_set("maxmemory", server.redis.info("memory")["used_memory"] * 100 // 93)
     server.redis.config_set("maxmemory-policy", "volatile-lru")
     client = Client(server.url, allow_eviction=False)
-    with pytest.raises(redlatch.Refused, match="allow_eviction"):
+    with pytest.raises(redlatch.Refused, match="allow_eviction=True") as refused:
         client.mutex("order").lock()
+    assert str(refused.value).endswith(refused.value.hint)
     assert client.diagnose()[0].is_nearly_full
-    assert Client(server.url, allow_eviction=True).mutex("order").lock().is_held()
+    assert is_granted(Client(server.url, allow_eviction=True).mutex("order").lock())
 
 
 def test_an_absent_server_is_a_transient_error(server: Server) -> None:
@@ -122,6 +133,81 @@ def test_events_go_to_logging(server: Server, caplog: pytest.LogCaptureFixture) 
     assert (levels["lock granted"], levels["lock lost"]) == ("DEBUG", "WARNING")
 
 
+def test_log_records_have_their_fields(server: Server, caplog: pytest.LogCaptureFixture) -> None:
+    caplog.set_level(logging.DEBUG, "redlatch")
+    name = 'a "b"\n'
+    with Client(server.url).mutex(name).lock() as guard:
+        time.sleep(0.01)
+    released = until(lambda: [it for it in caplog.records if "lock released" in it.message])
+    [granted] = [it for it in caplog.records if "lock granted" in it.message]
+    assert (granted.lock, granted.fence) == (f"lock:{name}", guard.fence)
+    assert 0 < granted.waited < 20 and 0.01 < released[0].held < 20
+    assert "\n" not in granted.message
+
+
+def test_the_collector_reports_the_metrics(client: Client, other: Client) -> None:
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(redlatch.prometheus.Collector())
+    names = ["wait_seconds_count", "hold_seconds_sum", "contended_total", "lost_total"]
+
+    def read() -> list[float]:
+        return [registry.get_sample_value(f"redlatch_{name}") for name in names]
+
+    before = read()
+    with client.mutex("a").lock():
+        assert other.mutex("a").try_lock_for(0.02) is None
+    client.mutex("b").with_fixed_lease(0.3).lock().lost()
+    until(lambda: all(now > then for now, then in zip(read(), before, strict=True)))
+    text = prometheus_client.generate_latest(registry).decode()
+    assert 'redlatch_wait_seconds_bucket{le="+Inf"}' in text
+    source = (Path(__file__).parents[2] / "src/telemetry").glob("*.rs")
+    rust = {name for it in source for name in re.findall(r'"(redlatch_\w+)"', it.read_text())}
+    assert rust == set(re.findall(r"# TYPE (\w+)", text))
+
+
+def test_the_default_label_names_the_program(server: Server, tmp_path: Path) -> None:
+    script = tmp_path / "billing.py"
+    script.write_text(
+        f"import redlatch\nclient = redlatch.Client({server.url!r})\n"
+        "with client.mutex('a').lock(): print(client.inspect('a').holders[0].label)"
+    )
+    with running(sys.executable, script, "--password=secret") as process:
+        assert output_of(process) == [f"{socket.gethostname()}:{process.pid}", "billing.py"]
+
+
+def test_a_holder_keeps_its_lock_through_a_restart(
+    server: Server, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.delenv("REDLATCH_RECOVERY_GRACE")
+    ours, rival = Client(server.url), Client(server.url)
+    with ThreadPoolExecutor() as pool:
+        with ours.mutex("order").lock() as guard:
+            waiting = pool.submit(lambda: rival.mutex("order").lock().run(lambda it: it.fence))
+            until(lambda: ours.inspect("order").waiters)
+            server.stop()
+            server.start()
+            assert Client(server.url).mutex("order").try_lock() is None
+            info = ours.inspect("order")
+            assert [holder.fence for holder in info.holders] == [guard.fence]
+            guard.extend(40)
+            assert not info.grace_left and not waiting.done()
+        assert waiting.result() > guard.fence
+
+
+def test_a_long_grace_shows(server: Server, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("REDLATCH_RECOVERY_GRACE", " 1m 30s ")
+    client = Client(server.url, lazy=True)
+    with pytest.raises(redlatch.Recovering) as caught:
+        client.mutex("order").lock(timeout=1)
+    assert caught.value.is_transient()
+    assert 60 < client.inspect("order").grace_left <= 90
+    assert 60 < client.diagnose()[0].grace_left <= 90
+    assert is_granted(Client(server.url, recovery_grace=0).mutex("order").try_lock())
+    monkeypatch.setenv("REDLATCH_RECOVERY_GRACE", "soon")
+    with pytest.raises(redlatch.Invalid, match="REDLATCH_RECOVERY_GRACE"):
+        Client(server.url)
+
+
 @pytest.mark.parametrize(
     ("mistake", "error", "words"),
     [
@@ -136,7 +222,8 @@ def test_events_go_to_logging(server: Server, caplog: pytest.LogCaptureFixture) 
         (lambda it: it.semaphore("a", -1), redlatch.Invalid, "limit"),
         (lambda it: it.semaphore("a", 2).acquire_many(3), redlatch.Invalid, "permits"),
         (lambda it: it.resume("rl1."), redlatch.Invalid, "ticket"),
-        (lambda it: pickle.dumps(it.mutex("a").lock()), TypeError, "ticket"),
+        (lambda it: it.mutex("a").lock().run(pickle.dumps), TypeError, "ticket"),
+        (lambda _: Client.in_process(credentials_provider=asyncio.sleep), TypeError, "plain"),
         (lambda _: Client.in_process(leese=3), TypeError, "leese"),
         (lambda _: Client.in_process(lease="3"), TypeError, "lease: "),
         (lambda _: Client.connect_quorum("redis://"), TypeError, "list"),

@@ -15,6 +15,9 @@ def test_a_job_holds_the_lock_of_its_arguments(client: Client, other: Client) ->
     @redlatch.locked(lambda order: client.mutex(f"order:{order}"), timeout=0)
     def charge(order: int) -> int:
         assert other.mutex(f"order:{order}").try_lock() is None
+        with pytest.raises(TypeError, match="SemaphorePermit"):
+            redlatch.current_guard(redlatch.SemaphorePermit)
+        assert redlatch.current_guard(redlatch.MutexGuard) is redlatch.current_guard()
         return redlatch.current_guard().fence
 
     assert charge(1) < charge(order=1) and charge.__name__ == "charge"

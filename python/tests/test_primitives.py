@@ -1,11 +1,13 @@
 """Each primitive, from threads."""
 
+import pickle
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from servers import Server, until
+from servers import Server, is_granted, until
 
 import redlatch
 from redlatch import Attempt, Client, Loss, Mode
@@ -21,14 +23,7 @@ def test_a_mutex_excludes_and_its_fences_rise(client: Client, other: Client) -> 
             other.mutex("order").lock(timeout=0.05)
         assert isinstance(busy.value, redlatch.Busy) and isinstance(busy.value, redlatch.Error)
     assert (guard.is_held(), guard.loss()) == (False, None)
-    assert other.mutex("order").lock(timeout=0).fence > guard.fence
-
-
-def test_a_guard_that_becomes_garbage_is_released(client: Client, server: Server) -> None:
-    guard = client.mutex("order").lock()
-    assert server.locks()
-    del guard
-    until(lambda: not server.locks())
+    assert other.mutex("order").lock(timeout=0).run(lambda it: it.fence) > guard.fence
 
 
 def test_leaving_a_block_whose_lock_was_removed_raises_lost(client: Client, other: Client) -> None:
@@ -93,6 +88,36 @@ def test_readers_share_and_convert(client: Client, other: Client) -> None:
         assert ours.is_locked() and client.mutex("config").try_lock() is None
 
 
+def test_a_downgraded_guard_holds_nothing(client: Client, other: Client) -> None:
+    with ThreadPoolExecutor() as pool, client.rwlock("config").write() as writer:
+        lost = pool.submit(writer.lost)
+        assert not writer.lost(0.02)
+        reader = writer.downgrade()
+        with other.rwlock("config").read(timeout=5):
+            assert lost.result(20) and not writer.is_held() and reader.is_held()
+        assert writer.valid_until() <= time.monotonic()
+        for use in [writer.__enter__, writer.downgrade, lambda: writer.extend(5)]:
+            with pytest.raises(redlatch.Lost, match="downgraded"):
+                use()
+        assert reader.try_upgrade().is_held() and not writer.is_held()
+    assert not reader.is_held() and not other.rwlock("config").is_locked()
+
+
+def test_errors_name_their_locks(client: Client, other: Client) -> None:
+    def failure(call: Callable[[], object]) -> redlatch.Error:
+        with pytest.raises(redlatch.Error) as caught:
+            call()
+        return pickle.loads(pickle.dumps(caught.value))
+
+    guard = client.mutex("a").lock()
+    assert failure(lambda: other.mutex("a").lock(0)).name == "a"
+    assert failure(lambda: other.lock_many(iter("ab"), 0)).names == ("a", "b")
+    ticket = guard.detach()
+    other.force_unlock("a")
+    for call in [guard.unlock, lambda: other.resume(ticket), lambda: other.release(ticket)]:
+        assert failure(call).name == "a"
+
+
 def test_an_owner_nests(client: Client) -> None:
     owned = client.with_owner(redlatch.Owner.named("request-7"))
     with owned.mutex("a").lock() as outer, owned.mutex("a").lock(timeout=0) as inner:
@@ -107,6 +132,7 @@ def test_many_locks_are_held_all_or_none(client: Client, other: Client) -> None:
     with client.lock_many(name for name in ["b", b"a", "b"]) as guard:
         assert guard.names == ["a", "b"]
         assert guard.fences == {"a": guard.fence(b"a"), "b": guard.fence("b")}
+        assert guard.fences is guard.fences
         with pytest.raises(redlatch.Busy):
             other.lock_many(["0", "b"], timeout=0.3)
         client.mutex("0").lock(timeout=5).unlock()
@@ -117,7 +143,7 @@ def test_segments(client: Client, other: Client) -> None:
     with ours.with_request_id("r1").lock("ann") as guard:
         assert theirs.try_lock("ann") is None
         assert theirs.segment(ours.segment_of("ann")).try_read() is None
-        assert theirs.segment((ours.segment_of("ann") + 1) % ours.count).try_write()
+        assert is_granted(theirs.segment((ours.segment_of("ann") + 1) % ours.count).try_write())
         assert client.inspect(guard.name).holders[0].request_id == "r1"
     with ours.lock_many(["ann", "bob"]):
         assert theirs.rwlock("bob").try_read() is None
@@ -172,7 +198,7 @@ def test_a_job_is_due_until_it_is_completed(client: Client, other: Client) -> No
     fence = theirs.try_begin().run(lambda run: run.fence)
     assert ours.begin() is None and ours.try_begin() is Attempt.DONE and not Attempt.DONE
     assert client.inspect("invoices").done.fence == fence
-    assert ours.forget() and ours.try_begin()
+    assert ours.forget() and is_granted(ours.try_begin())
 
 
 def test_a_ticket_carries_a_hold(client: Client, other: Client, server: Server) -> None:
@@ -196,7 +222,7 @@ def test_a_lingering_hold_stays_until_another_asks(
         return server.redis.exists("lock:hot")
 
     until(lingers)
-    assert other.mutex("hot").lock(timeout=5).is_held()
+    assert is_granted(other.mutex("hot").lock(timeout=5))
 
 
 def test_inspection_shows_holders_and_waiters(client: Client, other: Client) -> None:

@@ -24,7 +24,7 @@ def test_a_wait_releases_the_gil(client: Client, other: Client) -> None:
 
     thread = threading.Thread(target=release)
     thread.start()
-    assert client.mutex("order").lock(timeout=20).fence > guard.fence
+    assert client.mutex("order").lock(timeout=20).run(lambda it: it.fence) > guard.fence
     thread.join()
 
 
@@ -76,7 +76,7 @@ def test_a_forked_child_reconnects_and_leaves_its_parents_locks_alone(server: Se
             del dropped
             assert held.try_lock() is None
             with free.lock(), array.lock("ann"):
-                assert client.inspect("free").holders[0].label.endswith(f":{os.getpid()}")
+                assert client.inspect("free").holders[0].label.endswith(f":{os.getpid()} python")
             assert asyncio.run(aclient.mutex("held").try_lock()) is None
             kept = client.mutex("kept").lock()
             sys.exit()

@@ -2,7 +2,6 @@
 
 from ._client import Client
 from ._guards import (
-    Acquiring,
     Guard,
     Leadership,
     LocalGuard,
@@ -13,7 +12,9 @@ from ._guards import (
     RwLockWriteGuard,
     SemaphorePermit,
 )
+from ._lock import Lock
 from ._locks import Election, LeaderWatch, Mutex, Once, RwLock, Segmented, Semaphore
+from ._work import Acquiring
 
 __all__ = [
     "Acquiring",
@@ -23,6 +24,7 @@ __all__ = [
     "LeaderWatch",
     "Leadership",
     "LocalGuard",
+    "Lock",
     "MultiGuard",
     "Mutex",
     "MutexGuard",

@@ -1,58 +1,31 @@
-"""The client for asyncio."""
+"""The client."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from .. import _base, _native, _records
+from .. import _base, _records
 from .._arguments import Duration, Name, encoded, seconds, whole
 from .._records import Holder, LockInfo, ServerReport
-from .._settings import Options, connection
-from ._guards import MutexGuard, acquiring
+from ._guards import MutexGuard
 from ._locks import Election, Once, Segmented, Semaphore, _ManyLocks
-from ._wait import wait
+from ._wait import connect, wait
+from ._work import acquiring
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Self
 
 
 class Client(_ManyLocks, _base.Client):
     """A connection to the servers that keep the locks. Make one for the process, and share it.
 
-    It connects on first use, works from any event loop, and reconnects by itself, in a forked child
-    too. An `async with` block shuts it down at its end.
+    A blocking client connects at once, unless it is `lazy`, and one for asyncio on first use. It
+    reconnects by itself, in another process too. An `async with` block shuts it down at its end.
     """
 
-    def __init__(self, url: str, **options: Unpack[Options]) -> None:
-        self._start(connection("url", [url], options))
-
-    @classmethod
-    def connect_cluster(cls, urls: Iterable[str], **options: Unpack[Options]) -> Self:
-        """A client of a cluster, through whichever of these nodes answers."""
-        return cls.__new__(cls)._start(connection("cluster", urls, options))
-
-    @classmethod
-    def connect_sentinel(
-        cls, urls: Iterable[str], primary_name: str, **options: Unpack[Options]
-    ) -> Self:
-        """A client of the primary that these sentinels know as `primary_name`."""
-        return cls.__new__(cls)._start(connection("sentinel", urls, options, primary_name))
-
-    @classmethod
-    def connect_quorum(cls, urls: Iterable[str], **options: Unpack[Options]) -> Self:
-        """A client of independent servers, of which a majority must grant each lock."""
-        return cls.__new__(cls)._start(connection("quorum", urls, options))
-
-    @classmethod
-    def in_process(cls, **options: Unpack[Options]) -> Self:
-        """A client with no server, for tests and programs of one process."""
-        return cls.__new__(cls)._start(connection("in_process", [], options))
-
-    def _start(self, connection: _native.Connection) -> Self:
-        super().__init__(connection)
-        return self
+    def _connect(self) -> None:
+        connect(self._connection.native)
 
     async def __aenter__(self) -> Self:
         return self
@@ -74,47 +47,52 @@ class Client(_ManyLocks, _base.Client):
 
     async def segmented(self, name: Name, count: int) -> Segmented:
         """Opens an array of `count` locks. Raises `Conflict` if it has another count."""
-        call = self._handle.segmented(encoded(name), whole(count, "the number of segments"))
-        return Segmented(await wait(call), name, count)
+        array = self._handle.array(encoded(name), whole(count, "the number of segments"))
+        await wait(array.open())
+        return Segmented(self._connection, array, name, count)
 
     async def remove_segmented(self, name: Name) -> bool:
         """Removes an array's record of its count. Returns whether it had one."""
-        return await wait(self._connection.remove_segmented(encoded(name)))
+        return await wait(self._connection.native.remove_segmented(encoded(name)))
 
     @acquiring
     async def resume(self, ticket: str) -> MutexGuard:
         """Takes over a detached hold. Raises `Lost` if the ticket was used or has expired."""
-        return MutexGuard(await wait(self._handle.resume(ticket)))
+        return self._guard(MutexGuard, await wait(self._handle.resume(ticket)))
 
     async def renew(self, ticket: str, lease: Duration) -> None:
         """Makes a detached hold last at least `lease` from now. The ticket stays good."""
-        await wait(self._connection.renew(ticket, seconds(lease)))
+        await wait(self._connection.native.renew(ticket, seconds(lease)))
 
     async def release(self, ticket: str) -> None:
         """Releases a detached hold."""
-        await wait(self._connection.release(ticket))
+        await wait(self._connection.native.release(ticket))
 
     async def inspect(self, name: Name) -> LockInfo:
         """Who holds a lock, and who waits for it."""
-        return _records.lock_info(await wait(self._connection.inspect(encoded(name))))
+        return _records.lock_info(await wait(self._connection.native.inspect(encoded(name))))
 
     async def list(self) -> builtins.list[LockInfo]:
         """Every lock that is held under this client's prefix."""
-        return [_records.lock_info(record) for record in await wait(self._connection.list())]
+        return [_records.lock_info(record) for record in await wait(self._connection.native.list())]
 
     async def force_unlock(self, name: Name) -> builtins.list[Holder]:
         """Takes a lock away from its holders, and returns them."""
-        return _records.holders(await wait(self._connection.force_unlock(encoded(name), None)))
+        return _records.holders(
+            await wait(self._connection.native.force_unlock(encoded(name), None))
+        )
 
     async def force_unlock_if(self, name: Name, fence: int) -> builtins.list[Holder]:
         """As `force_unlock`, but only the grant that `fence` belongs to."""
-        call = self._connection.force_unlock(encoded(name), whole(fence, "the fence", bits=63))
+        call = self._connection.native.force_unlock(
+            encoded(name), whole(fence, "the fence", bits=63)
+        )
         return _records.holders(await wait(call))
 
     async def diagnose(self) -> builtins.list[ServerReport]:
         """What each primary says of its eviction policy, replicas and persistence."""
-        return [ServerReport(**record) for record in await wait(self._connection.diagnose())]
+        return [ServerReport(**record) for record in await wait(self._connection.native.diagnose())]
 
     async def shutdown(self) -> None:
         """Marks every guard of this client lost, releases their locks, and disconnects."""
-        await wait(self._connection.shutdown())
+        await wait(self._connection.native.shutdown())

@@ -1,4 +1,4 @@
-"""The primitives, for asyncio.
+"""The primitives.
 
 A call with a `timeout` waits for ever without one, and raises `Busy` when it passes. Its `try_`
 forms return `None` instead.
@@ -6,13 +6,12 @@ forms return `None` instead.
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from .. import _base, _native, _records
 from .._arguments import Duration, Name, all_encoded, limit_of, seconds
-from .._base import attempt, wrap
+from .._connection import Connection
 from .._errors import Error, Lost
 from .._records import Attempt, Leader
 from ._guards import (
@@ -24,10 +23,11 @@ from ._guards import (
     RwLockReadGuard,
     RwLockWriteGuard,
     SemaphorePermit,
-    acquiring,
 )
 from ._wait import acquire as take
+from ._wait import sleep
 from ._wait import wait as wait_for
+from ._work import acquiring, work_as_leader
 
 T = TypeVar("T")
 
@@ -42,16 +42,18 @@ class Mutex(_base.LockHandle):
 
     async def try_lock(self) -> MutexGuard | None:
         """Takes the lock if it is free."""
-        return wrap(MutexGuard, await take(self._handle.lock(None)))
+        return self._tried(MutexGuard, await take(self._handle.lock(None)))
 
     async def try_lock_for(self, wait: Duration) -> MutexGuard | None:
         """Waits for the lock for up to `wait`."""
-        return wrap(MutexGuard, await take(self._handle.lock(seconds(wait))))
+        return self._tried(MutexGuard, await take(self._handle.lock(seconds(wait))))
 
     async def try_lock_or_local_for(self, wait: Duration) -> MutexGuard | LocalGuard | None:
         """As `try_lock_for`, but gives a `LocalGuard` while the server is unavailable."""
         guard = await take(self._handle.lock_or_local(seconds(wait)))
-        return wrap(MutexGuard, guard) if guard and guard.grants() else wrap(LocalGuard, guard)
+        if guard and guard.is_local():
+            return self._guard(LocalGuard, guard)
+        return self._tried(MutexGuard, guard)
 
     async def is_locked(self) -> bool:
         """Whether anybody holds the lock now."""
@@ -68,11 +70,11 @@ class RwLock(_base.LockHandle):
 
     async def try_read(self) -> RwLockReadGuard | None:
         """Takes a shared hold if no writer holds or waits."""
-        return wrap(RwLockReadGuard, await take(self._handle.read(None)))
+        return self._tried(RwLockReadGuard, await take(self._handle.read(None)))
 
     async def try_read_for(self, wait: Duration) -> RwLockReadGuard | None:
         """Waits for a shared hold for up to `wait`."""
-        return wrap(RwLockReadGuard, await take(self._handle.read(seconds(wait))))
+        return self._tried(RwLockReadGuard, await take(self._handle.read(seconds(wait))))
 
     @acquiring
     async def write(self, timeout: Duration | None = None) -> RwLockWriteGuard:
@@ -81,11 +83,11 @@ class RwLock(_base.LockHandle):
 
     async def try_write(self) -> RwLockWriteGuard | None:
         """Takes an exclusive hold if the lock is free."""
-        return wrap(RwLockWriteGuard, await take(self._handle.write(None)))
+        return self._tried(RwLockWriteGuard, await take(self._handle.write(None)))
 
     async def try_write_for(self, wait: Duration) -> RwLockWriteGuard | None:
         """Waits for an exclusive hold for up to `wait`."""
-        return wrap(RwLockWriteGuard, await take(self._handle.write(seconds(wait))))
+        return self._tried(RwLockWriteGuard, await take(self._handle.write(seconds(wait))))
 
     async def is_locked(self) -> bool:
         """Whether anybody holds the lock now."""
@@ -104,15 +106,13 @@ class _ManyLocks(_base.Handle):
     @acquiring
     async def lock_many(self, names: Iterable[Name], timeout: Duration | None = None) -> MultiGuard:
         """Waits for several mutexes, in an order that cannot deadlock, and holds all or none."""
-        return self._or_busy(
-            await self.try_lock_many_for(names, limit_of(timeout)), "one of the locks"
-        )
+        wanted = all_encoded(names)
+        return self._or_busy(await self.try_lock_many_for(wanted, limit_of(timeout)), wanted)
 
     async def try_lock_many_for(self, names: Iterable[Name], wait: Duration) -> MultiGuard | None:
         """Waits for several mutexes for up to `wait`."""
-        return wrap(
-            MultiGuard, await take(self._handle.lock_many(all_encoded(names), seconds(wait)))
-        )
+        call = self._handle.lock_many(all_encoded(names), seconds(wait))
+        return self._tried(MultiGuard, await take(call))
 
 
 class Segmented(_ManyLocks, _base.Segmented):
@@ -155,7 +155,7 @@ class Semaphore(_base.Semaphore):
 
     async def try_acquire_many(self, weight: int) -> SemaphorePermit | None:
         """Takes several permits if they are free."""
-        return wrap(SemaphorePermit, await take(self._acquire(weight, None)))
+        return self._tried(SemaphorePermit, await take(self._acquire(weight, None)))
 
     async def try_acquire_for(self, wait: Duration) -> SemaphorePermit | None:
         """Waits for one permit for up to `wait`."""
@@ -163,7 +163,7 @@ class Semaphore(_base.Semaphore):
 
     async def try_acquire_many_for(self, weight: int, wait: Duration) -> SemaphorePermit | None:
         """Waits for several permits for up to `wait`."""
-        return wrap(SemaphorePermit, await take(self._acquire(weight, seconds(wait))))
+        return self._tried(SemaphorePermit, await take(self._acquire(weight, seconds(wait))))
 
     async def available_permits(self) -> int:
         """How many permits are free now."""
@@ -173,8 +173,12 @@ class Semaphore(_base.Semaphore):
 class LeaderWatch:
     """Follows who leads an election. Iterating over it calls `next` for ever."""
 
-    def __init__(self, watch: _native.Watch) -> None:
+    def __init__(self, connection: Connection, watch: _native.Watch) -> None:
+        self._connection = connection
         self._watch = watch
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a watch cannot be copied or pickled; pass its election instead")
 
     def __aiter__(self) -> LeaderWatch:
         return self
@@ -193,13 +197,13 @@ class Election(_base.Handle):
     @acquiring
     async def campaign(self, value: str) -> Leadership:
         """Waits to become the leader, and stores `value` for others to read."""
-        return Leadership(await wait_for(self._handle.campaign(value)))
+        return self._guard(Leadership, await take(self._handle.campaign(value)))
 
     async def lead(self, value: str, work: Callable[[int], Awaitable[T]]) -> T:
-        """Runs `work(term)` whenever this process leads, until it finishes, and then resigns.
+        """Runs `work` whenever this process leads, until it finishes in the lead, and resigns.
 
-        If the lead is lost, the work is cancelled, and starts anew after the next win. Transient
-        errors of the campaign are retried for ever.
+        A thread's work gets the guard, and should return when that is no longer held. A task's gets
+        the term, and is cancelled then. Transient errors of the campaign are retried for ever.
         """
         while True:
             try:
@@ -207,11 +211,10 @@ class Election(_base.Handle):
             except Error as error:
                 if not error.is_transient():
                     raise
-                await asyncio.sleep(_base.RETRY_PAUSE)
+                await sleep(_base.RETRY_PAUSE)
                 continue
             try:
-                async with leadership:
-                    return await leadership.run(work(leadership.fence))
+                return await work_as_leader(leadership, work)
             except Lost:
                 if leadership.loss() is None:
                     raise
@@ -222,7 +225,7 @@ class Election(_base.Handle):
 
     def watch(self) -> LeaderWatch:
         """Starts to follow who leads."""
-        return LeaderWatch(self._handle.watch())
+        return LeaderWatch(self._connection, self._handle.watch())
 
 
 class Once(_base.Once):
@@ -234,11 +237,12 @@ class Once(_base.Once):
 
     async def try_begin(self) -> OnceGuard | Attempt:
         """Gives a guard if the job is due and no other attempt runs."""
-        return attempt(OnceGuard, await wait_for(self._handle.begin(self._remember, None)))
+        return self._attempt(OnceGuard, await take(self._handle.begin(self._remember, None)))
 
     async def try_begin_for(self, wait: Duration) -> OnceGuard | Attempt:
         """Waits for another attempt for up to `wait`."""
-        return attempt(OnceGuard, await wait_for(self._handle.begin(self._remember, seconds(wait))))
+        call = self._handle.begin(self._remember, seconds(wait))
+        return self._attempt(OnceGuard, await take(call))
 
     async def forget(self) -> bool:
         """Makes the job due again. Returns whether it was done."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import math
 import os
 import weakref
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from .. import _native, _process
 from .._errors import Error
@@ -21,13 +22,16 @@ class _Waiters:
         self.wakeups = _native.Wakeups()
         self.ids = itertools.count()
         self.futures: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self.wakeups.fileno(), self._wake)
+        loop.add_reader(self.wakeups.fileno(), self._wake_all)
 
-    def _wake(self) -> None:
+    def wake(self, call_id: int) -> None:
+        future = self.futures.get(call_id)
+        if future is not None and not future.done():
+            future.set_result(None)
+
+    def _wake_all(self) -> None:
         for call_id in self.wakeups.take():
-            future = self.futures.get(call_id)
-            if future is not None and not future.done():
-                future.set_result(None)
+            self.wake(call_id)
 
 
 # By process too, so that a forked child never reads its parent's wake-ups.
@@ -35,19 +39,28 @@ _waiters: weakref.WeakValueDictionary[tuple[int, asyncio.AbstractEventLoop], _Wa
 _waiters = weakref.WeakValueDictionary()
 
 
-async def wait(call: _native.Call[T]) -> T:
-    """The task polls the call itself, so a cancellation cannot strand a result on its way."""
+async def wait(call: _native.Call[T], timeout: float | None = None) -> T:
+    """Gives `None` if the timeout passes.
+
+    The task polls the call itself, so a cancellation cannot strand a result on its way.
+    """
     try:
         _process.enter()
         loop = asyncio.get_running_loop()
         key = (os.getpid(), loop)
         waiters = _waiters.get(key) or _waiters.setdefault(key, _Waiters(loop))
         call_id = next(waiters.ids)
+        deadline = loop.time() + (math.inf if timeout is None else timeout)
         while (result := call.poll(waiters.wakeups, call_id)) is None:
+            if (left := deadline - loop.time()) <= 0:
+                return cast(T, None)
             waiters.futures[call_id] = woken = loop.create_future()
+            timer = loop.call_later(left, waiters.wake, call_id) if left < math.inf else None
             try:
                 await woken
             finally:
+                if timer:
+                    timer.cancel()
                 del waiters.futures[call_id]
         return result[0]
     except Error:
@@ -64,3 +77,11 @@ async def acquire(call: _native.Call[T]) -> T:
         return await wait(call)
     finally:
         call.cancel()
+
+
+async def sleep(seconds: float) -> None:
+    await asyncio.sleep(seconds)
+
+
+def connect(connection: _native.Connection) -> None:
+    """A constructor cannot be awaited, so the first call connects."""
