@@ -131,6 +131,16 @@ impl Kind {
 }
 
 impl Op {
+    /// The token for which it may take a lock, or a place in line, that nobody else would give up.
+    pub(crate) fn token_taken(&self) -> Option<&HolderToken> {
+        match self {
+            Self::Acquire { token, .. }
+            | Self::Reclaim { grant: Grant { token, .. }, .. }
+            | Self::Transfer { to: token, purpose: Transfer::Resume, .. } => Some(token),
+            _ => None,
+        }
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::Acquire { .. } => Kind::Acquire,

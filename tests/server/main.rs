@@ -17,6 +17,7 @@ mod fences;
 mod footprint;
 mod fork;
 mod in_process;
+mod late_requests;
 mod leases;
 mod lifecycle;
 mod limits;

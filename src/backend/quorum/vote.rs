@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::protocol::fence::ANY_FENCE;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Outcome, Reply, took_effect};
-use crate::protocol::request::{Grant, Op, Request, Transfer};
+use crate::protocol::request::{Op, Request};
 use crate::protocol::token::HolderToken;
 
 /// How long the rest have for their next answer once a majority has given one.
@@ -99,15 +99,7 @@ impl Vote {
     /// The tokens that a server may have granted or queued, by its answer after the round's end.
     pub(crate) fn late_grants(&self, outcomes: &[Outcome]) -> Vec<(&Key, &HolderToken)> {
         let effective = self.requests.iter().zip(outcomes).filter(|(_, it)| took_effect(it));
-        let taken = effective.filter_map(|(request, _)| match &request.op {
-            Op::Acquire { token, .. }
-            | Op::Reclaim { grant: Grant { token, .. }, .. }
-            | Op::Transfer { to: token, purpose: Transfer::Resume, .. } => {
-                Some((&request.key, token))
-            }
-            _ => None,
-        });
-        taken.collect()
+        effective.filter_map(|(it, _)| Some((&it.key, it.op.token_taken()?))).collect()
     }
 
     fn votes<'a>(&self, ballots: &'a Ballots) -> impl Iterator<Item = (Votes<'a>, &Op)> {

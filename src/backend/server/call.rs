@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use redis::Value;
-
 use super::cause::Cause;
 use super::connection::Connection;
 use super::fault::Fault;
@@ -147,13 +145,7 @@ impl Routes {
         let envelope = Envelope { names, slot, gate, contact, declares_all_keys };
         let in_full = options.sends_in_full(&connection, kind);
         let call = envelope.call(kind, requests, in_full);
-        let reply = if options.asking {
-            let replies =
-                connection.send_all(redis::pipe().cmd("ASKING").add_command(call), 2).await;
-            replies?.pop().unwrap_or(Value::Nil)
-        } else {
-            connection.send(&call).await?
-        };
+        let reply = connection.send_call(call, options.asking, requests).await?;
         if !connection.handshake.found_primary() {
             Box::pin(connection.require_primary()).await.map_err(Fault::after_sending)?;
         }

@@ -27,7 +27,7 @@ use crate::sync::Mutex;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 
 /// A server that is silent for longer than this is taken to be gone.
-const LONGEST_STALL: Duration = Duration::from_secs(120);
+pub(super) const LONGEST_STALL: Duration = Duration::from_secs(120);
 
 pub(super) struct Connection {
     pub shared: Arc<Shared>,
@@ -204,7 +204,7 @@ impl Connection {
         self.socket().await.map(drop)
     }
 
-    async fn socket(&self) -> Result<MultiplexedConnection, Fault> {
+    pub(super) async fn socket(&self) -> Result<MultiplexedConnection, Fault> {
         match self.socket.get() {
             Some(socket) => socket.clone(),
             None => self.shared.in_time(self.socket.wait()).await.map_err(Fault::unsent)?.clone(),
@@ -213,7 +213,7 @@ impl Connection {
 
     /// A timeout leaves the connection in use: the server may only have stalled, and a new
     /// connection may be impossible to get.
-    async fn await_reply<T>(
+    pub(super) async fn await_reply<T>(
         &self,
         reply: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, Fault> {

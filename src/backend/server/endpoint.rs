@@ -1,5 +1,7 @@
 //! Where a server is, and how to be let in.
 
+use std::time::Duration;
+
 use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo, ProtocolVersion};
 
@@ -33,9 +35,10 @@ impl Endpoint {
             .clone()
             .set_protocol(ProtocolVersion::RESP3)
             .set_skip_set_lib_name();
-        let info = info
-            .set_redis_settings(settings)
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        // Closing resets the connection. Otherwise the kernel would go on sending requests, whose
+        // grants nobody would hear of.
+        let tcp = TcpSettings::default().set_nodelay(true).set_linger_time(Duration::ZERO);
+        let info = info.set_redis_settings(settings).set_tcp_settings(tcp);
         Ok(Self {
             info,
             login: access.login.clone(),

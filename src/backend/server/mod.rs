@@ -7,7 +7,8 @@
 //! 2. `routes` knows which node has which slot.
 //! 3. `grace`, `listening`, `replicas`, `heartbeat`, `report` and `scan` each do one job on a node.
 //! 4. A `node` has `polling` and a few connections, some `reconnecting` and some for `waits`.
-//! 5. A `connection` has a `handshake` and `subscriptions`, and is opened by `dial`.
+//! 5. A `connection` has a `handshake` and `subscriptions`, and is opened by `dial`. Its calls
+//!    may be answered `late`.
 //! 6. The basics: `endpoint` and its parts, `eviction`, `wire`, `slots`, `joint`, `shared`,
 //!    `fault` and `cause`.
 
@@ -25,6 +26,7 @@ mod grace;
 mod handshake;
 mod heartbeat;
 mod joint;
+mod late;
 mod listening;
 mod node;
 mod polling;

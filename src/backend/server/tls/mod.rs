@@ -134,6 +134,7 @@ impl Tls {
         }
         let (socket, _) = select_ok(attempts).await?;
         socket.set_nodelay(true)?;
+        socket.set_zero_linger()?;
         Ok((name, socket))
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Direction, REPLIES, REQUESTS, Shared};
+use super::{Direction, REPLIES, REQUESTS, Shared, filter};
 use crate::port::loopback;
 
 /// What redlatch sends on an idle connection. The replies start with a map and with a text.
@@ -60,6 +60,8 @@ impl Connection {
             status: Mutex::new(Status { flow: state.flow, ..Status::default() }),
             changed: Condvar::new(),
         });
+        // It has the filter that the listener had, which may have changed since.
+        connection.set_drops_packets(state.drops_packets);
         state.connections.retain(|connection| connection.strong_count() > 0);
         state.connections.push(Arc::downgrade(&connection));
         state.traffic.connections += 1;
@@ -84,6 +86,10 @@ impl Connection {
         }
         direction.set(&mut status.flow, flow);
         self.changed.notify_all();
+    }
+
+    pub(super) fn set_drops_packets(&self, drops: bool) {
+        filter::set_drops_packets(&self.sources[REQUESTS], drops);
     }
 
     pub(super) fn reset(&self) {

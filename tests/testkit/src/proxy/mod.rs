@@ -4,6 +4,7 @@
 //! one request's reply in place of another's.
 
 mod connection;
+mod filter;
 
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -64,6 +65,7 @@ struct State {
     /// What a new connection starts with.
     flow: [Flow; 2],
     drop_next_reply: bool,
+    drops_packets: bool,
     idle_limit: Option<Duration>,
     rewrites: Vec<(Vec<u8>, Vec<u8>)>,
     connections: Vec<Weak<Connection>>,
@@ -154,6 +156,23 @@ impl Proxy {
         self.state.lock().drop_next_reply = true;
     }
 
+    /// Has the kernel drop every packet that clients send, until [`heal`](Self::heal). Their kernels
+    /// retransmit at growing intervals, even for a socket that they have closed. So bytes on an old
+    /// connection can arrive seconds after those on a new one.
+    #[cfg(target_os = "linux")]
+    pub fn drop_packets(&self) {
+        self.set_drops_packets(true);
+    }
+
+    fn set_drops_packets(&self, drops: bool) {
+        let acceptor = self.acceptor.lock();
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.drops_packets, drops) != drops {
+            acceptor.iter().for_each(|it| filter::set_drops_packets(&*it.listener, drops));
+            state.connections().for_each(|connection| connection.set_drops_packets(drops));
+        }
+    }
+
     /// Closes every present connection, and throws away what it had not yet delivered.
     pub fn reset(&self) {
         self.state.lock().connections().for_each(|connection| connection.reset());
@@ -174,6 +193,7 @@ impl Proxy {
 
     /// Ends every fault. Delays stay.
     pub fn heal(&self) {
+        self.set_drops_packets(false);
         let mut state = self.state.lock();
         state.drop_next_reply = false;
         state.set_all(Direction::Both, Flow::Open);
@@ -218,6 +238,7 @@ impl Drop for Proxy {
 /// The thread that owns the listening socket.
 #[derive(Debug)]
 struct Acceptor {
+    listener: Arc<TcpListener>,
     stopping: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
@@ -227,21 +248,22 @@ impl Acceptor {
         // A process in the middle of being spawned may still hold the previous listener.
         let socket = eventually_some("the proxy's port is free", || bind(port).ok());
         socket.listen(1024).expect("the proxy listens");
-        let listener = TcpListener::from(socket);
+        let listener = Arc::new(TcpListener::from(socket));
         let stopping = Arc::new(AtomicBool::new(false));
-        let stop = stopping.clone();
+        let (stop, socket) = (stopping.clone(), listener.clone());
         let thread = thread::spawn(move || {
-            let clients = listener.incoming().take_while(|_| !stop.load(Ordering::SeqCst));
+            let clients = socket.incoming().take_while(|_| !stop.load(Ordering::SeqCst));
             for client in clients.flatten() {
                 // With the target down, the client sees its connection close.
                 let _ = Connection::open(client, &state);
             }
         });
-        Self { stopping, thread }
+        Self { listener, stopping, thread }
     }
 
     fn stop(self, port: u16) {
         self.stopping.store(true, Ordering::SeqCst);
+        filter::set_drops_packets(&*self.listener, false);
         let _wake = TcpStream::connect(loopback(port));
         let _ = self.thread.join();
     }
