@@ -31,6 +31,11 @@ impl Shop {
     /// Sells one unit, and returns whether there was one.
     pub fn sell(&mut self, product: u32) -> RedisResult<bool> {
         let left = self.left(product)?;
+        self.sell_from(product, left)
+    }
+
+    /// The second half of a sale, which trusts that `left` is still the stock.
+    pub fn sell_from(&mut self, product: u32, left: i64) -> RedisResult<bool> {
         if left > 0 {
             let () = self.0.hset("left", product, left - 1)?;
             let () = self.0.hincr("sold", product, 1)?;

@@ -11,7 +11,7 @@ use crate::shop::{PRODUCTS, Shop};
 
 pub const SELLER: &str = "seller";
 pub const VICTIM: &str = "victim";
-pub const LEASE: Duration = Duration::from_secs(1);
+pub const LEASE: Duration = Duration::from_secs(2);
 
 /// The share of a seller's visits that only check the books.
 const AUDITS: f64 = 0.2;
@@ -70,15 +70,15 @@ impl Locks {
     }
 }
 
-/// The `main` of a child. Its arguments are the kind of locking and the server's URL.
+/// The `main` of a child. Its arguments are the kind of locking and the URLs of the two servers.
 pub fn run(role: &str) -> Result<()> {
     let arguments: Vec<_> = std::env::args().collect();
-    let [_, name, url] = &arguments[..] else {
-        return Err("a worker takes two arguments".into());
+    let [_, name, locks_url, shop_url] = &arguments[..] else {
+        return Err("a worker takes three arguments".into());
     };
     let locking = Locking::ALL.into_iter().find(|locking| locking.name() == name);
-    let locks = Locks::open(locking.ok_or("unknown locking")?, url)?;
-    let mut shop = Shop::open(url)?;
+    let locks = Locks::open(locking.ok_or("unknown locking")?, locks_url)?;
+    let mut shop = Shop::open(shop_url)?;
     println!("ready");
     stdin().read_line(&mut String::new())?;
 
@@ -86,7 +86,12 @@ pub fn run(role: &str) -> Result<()> {
         return sell_out(&mut shop, &locks);
     }
     let _guard = locks.take(0, false)?;
-    println!("mid-sale with {} left", shop.left(0)?);
+    let left = shop.left(0)?;
+    println!("mid-sale");
+    // The parent restarts the locks' server here.
+    stdin().read_line(&mut String::new())?;
+    shop.sell_from(0, left)?;
+    println!("sold");
     // The parent kills this process here, with the lock held.
     stdin().read_line(&mut String::new())?;
     Ok(())
