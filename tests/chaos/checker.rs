@@ -1,7 +1,7 @@
 //! Judges a history. It does no I/O, and knows nothing of how the locks work.
 //!
-//! A hold counts as *removed* if a [`Removal`] names its lock, and the server last confirmed it
-//! before that ended. It has one lease to find out. Only such a hold is excused:
+//! A hold counts as *removed* if a fault struck its lock after the server granted it, and there is
+//! an [`Excuse`] for its not being reclaimed. It has one lease to find out.
 //!
 //! | Check | For a removed hold |
 //! |---|---|
@@ -14,14 +14,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use crate::history::{
-    Cause, Completion, Healing, History, Mode, Removal, Sighting, Span, Time, Update,
-};
+use crate::excuse::Excuse;
+use crate::history::{Cause, Completion, Healing, History, Mode, Sighting, Span, Time, Update};
 
 /// What the checker must know of the workload.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     pub workers: usize,
+    /// The workers from this index on run a release that keeps no grace.
+    pub workers_with_grace: usize,
+    pub grace: Duration,
     pub locks: usize,
     /// The longest lease in use.
     pub lease: Duration,
@@ -50,6 +52,7 @@ pub enum Violation<'a> {
     Stalled(Time, BTreeSet<Party>),
     Broke(&'a str),
     Leftover(&'a str),
+    Orphan(&'a str, Time),
 }
 
 impl Violation<'_> {
@@ -62,7 +65,7 @@ impl Violation<'_> {
             Self::LimitExceeded(permits) => permits.last().map(|permit| permit.from),
             Self::FalseLeader(seen, _) => Some(seen.at),
             Self::JobRepeated(_, attempt) => Some(attempt.from),
-            Self::Stalled(healed, _) => Some(*healed),
+            Self::Stalled(at, _) | Self::Orphan(_, at) => Some(*at),
             Self::Broke(_) | Self::Leftover(_) => None,
         }
     }
@@ -84,6 +87,7 @@ impl std::fmt::Display for Violation<'_> {
             Self::Stalled(at, idle) => write!(f, "no grant for {idle:?} after healing at {at:?}"),
             Self::Broke(how) => write!(f, "{how}"),
             Self::Leftover(name) => write!(f, "left on a server: {name}"),
+            Self::Orphan(key, at) => write!(f, "{key} is locked by nobody at {at:?}"),
         }
     }
 }
@@ -100,7 +104,9 @@ impl<'a> Checker<'a> {
         let mut found = Vec::new();
         for (lock, mut spans) in self.by_lock() {
             let overlaps = self.overlaps(&spans).into_iter();
-            found.extend(overlaps.filter_map(|(overlap, excused)| (!excused).then_some(overlap)));
+            found.extend(
+                overlaps.filter_map(|(overlap, excuse)| excuse.is_none().then_some(overlap)),
+            );
             found.extend(self.exceeded_limits(&spans));
             spans.retain(|span| span.mode != Mode::Permit);
             found.extend(self.misordered_fences(&spans));
@@ -115,6 +121,7 @@ impl<'a> Checker<'a> {
         }));
         found.extend(history.breakages.iter().map(|how| Violation::Broke(how)));
         found.extend(history.leftovers.iter().map(|key| Violation::Leftover(key)));
+        found.extend(history.orphans.iter().map(|(key, at)| Violation::Orphan(key, *at)));
         found
     }
 
@@ -137,32 +144,10 @@ impl<'a> Checker<'a> {
         Err(everyone.filter(|p| !first.contains_key(p)).collect())
     }
 
-    /// Whether a fault had removed the hold, and it could still be unaware, all of `from..=until`.
-    pub fn is_removed(self, span: &Span, from: Time, until: Time) -> bool {
-        let mut removals = self.removals_over(span.lock, from, from);
-        removals.any(|it| span.confirmed <= it.until && until <= it.until + self.rules.lease)
-    }
-
-    /// The removals of holds from `lock` that, with the lease after them, touch `from..=until`.
-    pub fn removals_over(
-        self,
-        lock: usize,
-        from: Time,
-        until: Time,
-    ) -> impl Iterator<Item = &'a Removal> {
-        let of_holds = self.history.removals.iter().filter(|it| it.cause != Cause::RecordLost);
-        of_holds.filter(move |it| {
-            it.from <= until && from <= it.until + self.rules.lease && it.locks.contains(&lock)
-        })
-    }
-
-    pub fn had_two_primaries(self, lock: usize, from: Time, until: Time) -> bool {
-        self.removals_over(lock, from, until).any(|removal| removal.cause == Cause::TwoPrimaries)
-    }
-
-    pub fn excused_overlaps(self) -> usize {
+    /// The excuse of each overlap that has one.
+    pub fn excused_overlaps(self) -> Vec<Excuse> {
         let overlaps = self.by_lock().into_values().flat_map(|spans| self.overlaps(&spans));
-        overlaps.filter(|&(_, excused)| excused).count()
+        overlaps.filter_map(|(_, excuse)| excuse).collect()
     }
 
     fn by_lock(self) -> BTreeMap<usize, Vec<&'a Span>> {
@@ -177,8 +162,8 @@ impl<'a> Checker<'a> {
         by_lock
     }
 
-    /// The conflicting spans that overlap, and whether a removal excuses each pair.
-    fn overlaps(self, spans: &[&'a Span]) -> Vec<(Violation<'a>, bool)> {
+    /// The conflicting spans that overlap, each pair with its excuse.
+    fn overlaps(self, spans: &[&'a Span]) -> Vec<(Violation<'a>, Option<Excuse>)> {
         let mut found = Vec::new();
         let mut open = Vec::<&Span>::new();
         for &span in spans {
@@ -188,9 +173,9 @@ impl<'a> Checker<'a> {
                     && (earlier.mode == Mode::Write || span.mode == Mode::Write);
                 let end = earlier.until.min(span.until);
                 if conflict {
-                    let excused =
-                        [earlier, span].iter().any(|it| self.is_removed(it, span.from, end));
-                    found.push((Violation::Overlap(earlier, span), excused));
+                    let excuse =
+                        [earlier, span].iter().find_map(|it| self.excuse(it, span.from, end));
+                    found.push((Violation::Overlap(earlier, span), excuse));
                 }
             }
             open.push(span);
@@ -211,10 +196,12 @@ impl<'a> Checker<'a> {
         for (index, &span) in spans.iter().enumerate() {
             // A grant that was made before its key vanished can reach its caller after a newer one,
             // and a lingering hold goes on giving out fences until it finds out. After a failover,
-            // a new reader can join older ones whose release the replica missed.
+            // a new reader can join older ones whose release nobody repeated.
             let removals = self.removals_over(span.lock, span.from, span.from).filter(|it| {
-                span.confirmed <= it.until
-                    || (span.mode == Mode::Read && it.cause != Cause::KeysLost)
+                let excuses = |worker| self.excuse_from(it, span.lock, worker, span.from).is_some();
+                let is_older = matches!(it.cause, Cause::RolledBack | Cause::TwoPrimaries);
+                (span.confirmed <= it.until && excuses(span.worker))
+                    || (span.mode == Mode::Read && is_older && (0..self.rules.workers).any(excuses))
             });
             let horizon = removals.map(|removal| removal.from).min().unwrap_or(span.from);
             let before = highest[spans.partition_point(|earlier| earlier.from < horizon)];

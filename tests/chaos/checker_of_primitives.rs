@@ -17,7 +17,7 @@ impl<'a> Checker<'a> {
             open.push(span);
             let shares = open.iter().filter_map(|permit| permit.share);
             let largest_limit = shares.map(|(_, limit)| limit).max().unwrap_or(0);
-            let counted = open.iter().filter(|it| !self.is_removed(it, span.from, span.from));
+            let counted = open.iter().filter(|it| self.excuse(it, span.from, span.from).is_none());
             let weights = counted.filter_map(|permit| permit.share).map(|(weight, _)| weight);
             if weights.sum::<u32>() > largest_limit {
                 found.push(Violation::LimitExceeded(open.clone()));
@@ -56,8 +56,11 @@ impl<'a> Checker<'a> {
 
     /// Whether the server may have lost `leader`, or gone back to a state from before it.
     fn is_unsettled(self, leader: &Span, seen: &Sighting) -> bool {
-        self.removals_over(seen.lock, seen.asked, seen.at)
-            .any(|removal| removal.cause != Cause::KeysLost || leader.confirmed <= removal.until)
+        self.removals_over(seen.lock, seen.asked, seen.at).any(|removal| {
+            matches!(removal.cause, Cause::RolledBack | Cause::TwoPrimaries)
+                || (leader.confirmed <= removal.until
+                    && self.excuse_from(removal, seen.lock, leader.worker, seen.at).is_some())
+        })
     }
 
     pub fn repeated_jobs(self, lock: usize, spans: &[&'a Span]) -> Vec<Violation<'a>> {
@@ -71,10 +74,15 @@ impl<'a> Checker<'a> {
         found
     }
 
-    /// Whether a fault took the record, or let `attempt` look for it before it was written.
+    /// Whether a fault took the record for good, or let `attempt` look for it before it was written.
     fn could_miss(self, attempt: &Span, done: &Completion) -> bool {
         let mut removals = self.history.removals.iter().filter(|it| it.locks.contains(&done.lock));
-        removals.any(|removal| done.from <= removal.until && removal.from <= attempt.from)
-            || self.is_removed(attempt, attempt.from, attempt.from)
+        removals.any(|removal| {
+            let excuses =
+                |worker| self.excuse_from(removal, done.lock, worker, attempt.from).is_some();
+            done.from <= removal.until
+                && removal.from <= attempt.from
+                && [done.worker, attempt.worker].into_iter().any(excuses)
+        }) || self.excuse(attempt, attempt.from, attempt.from).is_some()
     }
 }

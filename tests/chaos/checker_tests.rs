@@ -3,12 +3,19 @@
 use std::time::Duration;
 
 use crate::checker::{Checker, Rules, Violation};
-use crate::history::Cause::{self, Failover, KeysLost, RecordLost, TwoPrimaries};
+use crate::excuse::Excuse;
+use crate::history::Cause::{
+    self, ClockStepped, Emptied, Evicted, RecordEvicted, RolledBack, TwoPrimaries,
+};
 use crate::history::Mode::{Permit, Read, Write};
-use crate::history::{Completion, Event, History, Mode, Removal, Sighting, Span, Time, Update};
+use crate::history::{
+    Absence, Completion, Event, History, Mode, Removal, Sighting, Span, Time, Update,
+};
 
 const RULES: Rules = Rules {
     workers: 2,
+    workers_with_grace: 2,
+    grace: Duration::from_millis(50),
     locks: 1,
     lease: Duration::from_millis(100),
     recovery: Duration::from_millis(500),
@@ -56,11 +63,20 @@ fn update(fence: i64, value: u64, at: u64) -> Event {
     Event::Update(Update { lock: 0, fence, value, at: ms(at) })
 }
 
-/// The kinds of violation found, in order.
-fn verdict(events: impl IntoIterator<Item = Event>) -> String {
+/// The worker of the odd owners is away for all of the removal and its grace.
+fn absence() -> Event {
+    Event::Absence(Absence { worker: 1, from: ms(90), until: ms(260) })
+}
+
+fn history(events: impl IntoIterator<Item = Event>) -> History {
     let mut history = History::default();
     events.into_iter().for_each(|event| history.add(event));
-    let checker = Checker { history: &history, rules: RULES };
+    history
+}
+
+/// The kinds of violation found, in order.
+fn verdict(events: impl IntoIterator<Item = Event>) -> String {
+    let checker = Checker { history: &history(events), rules: RULES };
     let kind = |violation: &Violation<'_>| match violation {
         Violation::Overlap(..) => "overlap",
         Violation::FenceOrder(..) => "order",
@@ -72,6 +88,7 @@ fn verdict(events: impl IntoIterator<Item = Event>) -> String {
         Violation::Stalled(..) => "stalled",
         Violation::Broke(_) => "broke",
         Violation::Leftover(_) => "leftover",
+        Violation::Orphan(..) => "orphan",
     };
     let kinds: Vec<_> = checker.violations().iter().map(kind).collect();
     kinds.join(" ")
@@ -114,7 +131,7 @@ fn a_killed_holders_span_lasts_its_lease_and_a_live_ones_does_not() {
 #[test]
 fn a_removal_excuses_only_overlaps_within_it_and_one_lease_more() {
     let overlap = |from, until| {
-        verdict([removal(KeysLost), span(1, Write, 1, 0, 999), span(2, Write, 2, from, until)])
+        verdict([removal(Evicted), span(1, Write, 1, 0, 999), span(2, Write, 2, from, until)])
     };
     assert_eq!(overlap(100, 300), "");
     assert_eq!(overlap(99, 150), "overlap");
@@ -123,10 +140,10 @@ fn a_removal_excuses_only_overlaps_within_it_and_one_lease_more() {
 
 #[test]
 fn a_removal_excuses_neither_other_locks_nor_later_holds() {
-    for cause in [KeysLost, Failover, TwoPrimaries] {
+    for cause in [Evicted, ClockStepped, Emptied, RolledBack, TwoPrimaries] {
         let overlap = |lock, first| {
             let holds = [span(1, Write, 1, first, 260), span(2, Write, 2, 250, 260)];
-            verdict(holds.into_iter().chain([removal_from(lock, cause)]))
+            verdict(holds.into_iter().chain([removal_from(lock, cause), absence()]))
         };
         assert_eq!(overlap(0, 200), "");
         assert_eq!(overlap(1, 200), "overlap");
@@ -135,10 +152,48 @@ fn a_removal_excuses_neither_other_locks_nor_later_holds() {
 }
 
 #[test]
+fn a_restart_or_a_failover_alone_excuses_nothing() {
+    for cause in [Emptied, RolledBack, TwoPrimaries] {
+        let after = |events: Vec<Event>| verdict(events.into_iter().chain([removal(cause)]));
+        assert_eq!(after(vec![span(1, Write, 1, 0, 260), span(2, Write, 2, 250, 260)]), "overlap");
+        assert_eq!(after(vec![permit(1, 2, 2, 0, 260), permit(2, 1, 2, 250, 260)]), "limit");
+        assert_eq!(after(vec![span(1, Write, 9, 150, 151), span(2, Write, 1, 160, 161)]), "order");
+        let done =
+            Completion { worker: 1, lock: 0, fence: 1, from: ms(50), remembered_until: ms(900) };
+        assert_eq!(after(vec![Event::Completion(done), span(2, Write, 2, 500, 501)]), "repeated");
+    }
+}
+
+#[test]
+fn an_absent_holder_is_excused_only_once_the_grace_is_over() {
+    let overlap = |holder, from| {
+        let holds = [span(holder, Write, 1, 0, 260), span(4, Write, 2, from, 260)];
+        verdict(holds.into_iter().chain([removal(Emptied), absence()]))
+    };
+    assert_eq!(overlap(1, 150), "");
+    assert_eq!(overlap(1, 149), "overlap");
+}
+
+#[test]
+fn each_excuse_is_named() {
+    let excuses = |cause, workers_with_grace, holder, absence: Option<Event>| {
+        let events = [removal(cause), span(holder, Write, 1, 0, 260), span(4, Write, 2, 250, 260)];
+        let history = &history(events.into_iter().chain(absence));
+        Checker { history, rules: Rules { workers_with_grace, ..RULES } }.excused_overlaps()
+    };
+    assert_eq!(excuses(Evicted, 2, 1, None), [Excuse::Evicted]);
+    assert_eq!(excuses(ClockStepped, 2, 1, None), [Excuse::ClockStepped]);
+    assert_eq!(excuses(Emptied, 1, 1, None), [Excuse::NoGrace]);
+    assert_eq!(excuses(Emptied, 1, 2, None), [], "the released worker had no part in it");
+    assert_eq!(excuses(Emptied, 2, 1, Some(absence())), [Excuse::MissedGrace]);
+    assert_eq!(excuses(Emptied, 2, 2, Some(absence())), [], "another worker was away");
+}
+
+#[test]
 fn a_lingering_hold_gives_out_old_fences_only_if_it_was_removed() {
     let reused = |confirmed| {
         let guard = Span { confirmed: ms(confirmed), ..hold(2, Write, 1, 250, 251) };
-        verdict([removal(KeysLost), span(1, Write, 9, 210, 211), Event::Span(guard)])
+        verdict([removal(Evicted), span(1, Write, 9, 210, 211), Event::Span(guard)])
     };
     assert_eq!(reused(90), "");
     assert_eq!(reused(220), "order");
@@ -146,10 +201,16 @@ fn a_lingering_hold_gives_out_old_fences_only_if_it_was_removed() {
 
 #[test]
 fn a_new_reader_has_an_old_fence_only_after_a_failover() {
-    let read =
-        |cause| verdict([removal(cause), span(1, Write, 9, 150, 151), span(2, Read, 1, 250, 251)]);
-    assert_eq!(read(Failover), "");
-    assert_eq!(read(KeysLost), "order");
+    let read = |cause| {
+        verdict([
+            removal(cause),
+            absence(),
+            span(1, Write, 9, 150, 151),
+            span(2, Read, 1, 250, 251),
+        ])
+    };
+    assert_eq!(read(RolledBack), "");
+    assert_eq!(read(Evicted), "order");
 }
 
 #[test]
@@ -171,7 +232,7 @@ fn permits_stay_within_the_largest_limit_among_them() {
 #[test]
 fn only_removed_permits_go_uncounted() {
     let beside =
-        |from| verdict([removal(KeysLost), permit(1, 2, 2, from, 260), permit(2, 1, 2, 250, 260)]);
+        |from| verdict([removal(Evicted), permit(1, 2, 2, from, 260), permit(2, 1, 2, 250, 260)]);
     assert_eq!(beside(50), "");
     assert_eq!(beside(210), "limit");
 }
@@ -197,12 +258,18 @@ fn a_reported_leader_won_that_term_and_was_not_yet_replaced() {
 #[test]
 fn a_job_is_not_due_while_its_completion_is_remembered() {
     let due = |completed, from, lock_struck| {
-        let done = Completion { lock: 0, fence: 1, from: ms(completed), remembered_until: ms(900) };
+        let done = Completion {
+            worker: 1,
+            lock: 0,
+            fence: 1,
+            from: ms(completed),
+            remembered_until: ms(900),
+        };
         let attempts = [span(1, Write, 1, completed - 5, completed), span(2, Write, 2, from, from)];
         verdict(
             attempts
                 .into_iter()
-                .chain([Event::Completion(done), removal_from(lock_struck, KeysLost)]),
+                .chain([Event::Completion(done), removal_from(lock_struck, Evicted)]),
         )
     };
     assert_eq!(due(50, 899, 1), "repeated");
@@ -215,9 +282,10 @@ fn a_job_is_not_due_while_its_completion_is_remembered() {
 #[test]
 fn a_lost_record_excuses_a_repeated_job_but_no_overlap() {
     let next = |from| {
-        let done = Completion { lock: 0, fence: 1, from: ms(50), remembered_until: ms(900) };
+        let done =
+            Completion { worker: 1, lock: 0, fence: 1, from: ms(50), remembered_until: ms(900) };
         let attempts = [span(1, Write, 1, 45, 150), span(2, Write, 2, from, 250)];
-        verdict(attempts.into_iter().chain([Event::Completion(done), removal(RecordLost)]))
+        verdict(attempts.into_iter().chain([Event::Completion(done), removal(RecordEvicted)]))
     };
     assert_eq!(next(160), "");
     assert_eq!(next(140), "overlap");
@@ -242,7 +310,7 @@ fn fences_must_rise() {
 fn fences_must_rise_across_a_removal_but_may_arrive_swapped_within_it() {
     let pair = |first, second| {
         verdict([
-            removal(KeysLost),
+            removal(Evicted),
             span(1, Write, 9, first, first),
             span(2, Write, 1, second, second),
         ])
@@ -254,13 +322,14 @@ fn fences_must_rise_across_a_removal_but_may_arrive_swapped_within_it() {
 
 #[test]
 fn only_two_primaries_excuse_a_shared_fence() {
-    for (cause, expected) in [(Failover, "reuse lost"), (TwoPrimaries, "")] {
+    for (cause, expected) in [(RolledBack, "reuse lost"), (TwoPrimaries, "")] {
         let history = [
             removal(cause),
-            span(1, Write, 5, 110, 120),
-            span(2, Write, 5, 115, 125),
-            update(5, 1, 119),
-            update(5, 1, 124),
+            absence(),
+            span(2, Write, 5, 160, 170),
+            span(1, Write, 5, 165, 175),
+            update(5, 1, 169),
+            update(5, 1, 174),
         ];
         assert_eq!(verdict(history), expected);
     }
@@ -286,4 +355,5 @@ fn every_worker_must_resume_in_time() {
 fn breakages_and_leftovers_fail_a_run() {
     let history = [Event::Broke("panic".into()), Event::Leftover("key".into())];
     assert_eq!(verdict(history), "broke leftover");
+    assert_eq!(verdict([Event::Orphan { key: "key".into(), at: ms(0) }]), "orphan");
 }

@@ -124,6 +124,7 @@ impl Task {
         // The server's clock may run 1 % fast, and counts whole milliseconds.
         let remembered_until = began + (REMEMBER.mul_f64(0.99) - Duration::from_millis(2));
         self.worker.log.record(&Event::Completion(Completion {
+            worker: self.worker.spec.index,
             lock,
             fence,
             from,

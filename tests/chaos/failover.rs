@@ -62,7 +62,7 @@ pub fn in_cluster(
     }
     let (until, cause);
     if fault == ClusterPrimaryKilled {
-        (until, cause) = (Time::now(), Cause::Failover);
+        (until, cause) = (Time::now(), Cause::RolledBack);
         old.restart();
         steps_down();
     } else {

@@ -109,6 +109,7 @@ pub struct Sighting {
 /// A call of `complete` that began at `from` and was acknowledged.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Completion {
+    pub worker: usize,
     pub lock: usize,
     pub fence: i64,
     pub from: Time,
@@ -126,13 +127,25 @@ pub struct Removal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
-    KeysLost,
+    Evicted,
     /// Only the record that a job was done went, which removes no hold.
-    RecordLost,
-    /// A replica took over, perhaps with an older state.
-    Failover,
+    RecordEvicted,
+    /// The server's clock stepped forward, so keys expired early.
+    ClockStepped,
+    /// The server restarted empty, or was flushed.
+    Emptied,
+    /// An older state took over: a replica's, or a snapshot.
+    RolledBack,
     /// A failover in which the old primary went on granting.
     TwoPrimaries,
+}
+
+/// A time during which a worker was frozen, dead or cut off.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Absence {
+    pub worker: usize,
+    pub from: Time,
+    pub until: Time,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -151,6 +164,9 @@ pub enum Event {
     FencedOff,
     Fault(Fault),
     Removal(Removal),
+    Absence(Absence),
+    /// The guard of this span reported a loss, though its lease was being renewed.
+    HoldLost(Span),
     /// A candidate is about to campaign, with `owner` as its value.
     Campaign {
         owner: u64,
@@ -171,6 +187,11 @@ pub enum Event {
     },
     /// A key or channel that outlived all work.
     Leftover(String),
+    /// A lock that a living worker has left behind.
+    Orphan {
+        key: String,
+        at: Time,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -190,6 +211,8 @@ pub struct History {
     pub fenced_off: u64,
     pub faults: Vec<Fault>,
     pub removals: Vec<Removal>,
+    pub absences: Vec<Absence>,
+    pub lost_holds: Vec<Span>,
     pub campaigns: HashMap<u64, Time>,
     pub sightings: Vec<Sighting>,
     pub completions: Vec<Completion>,
@@ -198,6 +221,7 @@ pub struct History {
     pub idle_workers: usize,
     pub final_values: HashMap<usize, u64>,
     pub leftovers: Vec<String>,
+    pub orphans: Vec<(String, Time)>,
 }
 
 impl History {
@@ -208,6 +232,8 @@ impl History {
             Event::FencedOff => self.fenced_off += 1,
             Event::Fault(fault) => self.faults.push(fault),
             Event::Removal(removal) => self.removals.push(removal),
+            Event::Absence(absence) => self.absences.push(absence),
+            Event::HoldLost(span) => self.lost_holds.push(span),
             Event::Campaign { owner, from } => _ = self.campaigns.insert(owner, from),
             Event::Sighting(sighting) => self.sightings.push(sighting),
             Event::Completion(completion) => self.completions.push(completion),
@@ -216,6 +242,7 @@ impl History {
             Event::Idle => self.idle_workers += 1,
             Event::FinalValue { lock, value } => _ = self.final_values.insert(lock, value),
             Event::Leftover(name) => self.leftovers.push(name),
+            Event::Orphan { key, at } => self.orphans.push((key, at)),
         }
     }
 

@@ -5,10 +5,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 /// The longest lease in use. Faults last up to two. A short one allows many; only one above 3 s
-/// has hand-overs that are shorter than the lease, and faults that outlast an entry in the queue.
+/// has hand-overs that are shorter than the lease, and holds that outlast a grace unrenewed.
 pub static LEASE: LazyLock<Duration> =
     LazyLock::new(|| Duration::from_millis(setting("CHAOS_LEASE_MS", 500)));
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The library's default, which the workers leave as it is.
+pub const GRACE: Duration = Duration::from_secs(2);
 
 pub const SLOW: Range<usize> = 0..2;
 pub const BRISK: Range<usize> = 2..5;

@@ -7,6 +7,9 @@
 //! |---|---|
 //! | `CHAOS_SEED` | fixes the faults and each task's choices, though not the timing |
 //! | `CHAOS_GRANTS`, `CHAOS_FAULTS` | the totals to reach |
+//! | `CHAOS_RESTARTS` | the total for the run of restarts and failovers under default settings |
+//! | `CHAOS_DEPLOYMENTS` | how many of each topology that run has side by side |
+//! | `CHAOS_REDISSON` | 1 to compare with Redisson too, which needs Java |
 //! | `CHAOS_TOPOLOGY` | only `single`, `sentinel`, `cluster` or `quorum` |
 //! | `CHAOS_RELEASED_WORKER` | a worker built with a released version, to run beside the others |
 #![cfg(target_os = "linux")]
@@ -16,13 +19,18 @@ mod checker_of_primitives;
 mod checker_tests;
 mod coordination;
 mod eviction;
+mod excuse;
 mod failover;
 mod history;
 mod locks;
+mod orphans;
+mod peers;
 mod plain_lock;
 mod pool;
+mod probe;
 mod register;
 mod report;
+mod restarts;
 mod sandbox;
 mod schedule;
 mod server_faults;
@@ -33,8 +41,8 @@ mod worker;
 mod worker_faults;
 mod workload;
 
+use std::thread;
 use std::time::Instant;
-use std::{env, thread};
 
 use fastrand::Rng;
 
@@ -50,12 +58,11 @@ fn locks_stay_safe_under_faults() {
     sandbox::enter("locks_stay_safe_under_faults", || {
         let seed = setting("CHAOS_SEED", 1);
         let goal = &Goal::new(setting("CHAOS_GRANTS", 0), setting("CHAOS_FAULTS", 0));
-        let only = env::var("CHAOS_TOPOLOGY").ok();
         eprintln!("CHAOS_SEED={seed}");
 
         let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
         let mut plans = Kind::ALL.map(|kind| (kind, rng.fork())).to_vec();
-        plans.retain(|(kind, _)| only.as_ref().is_none_or(|only| *only == kind.name()));
+        plans.retain(|(kind, _)| kind.is_chosen());
         assert!(!plans.is_empty(), "CHAOS_TOPOLOGY: no such topology");
         let runs: Vec<_> = thread::scope(|scope| {
             let spawn = |(kind, rng)| scope.spawn(move || (kind, schedule::run(kind, goal, rng)));
@@ -67,7 +74,10 @@ fn locks_stay_safe_under_faults() {
         let runs: Vec<_> = runs.into_iter().flatten().collect();
 
         let violations = report::print(&runs);
-        eprintln!("\nCHAOS_SEED={seed}: {violations} violations in {:.0?}", start.elapsed());
+        let (elapsed, load) = (start.elapsed(), report::load_average());
+        eprintln!(
+            "\nCHAOS_SEED={seed}: {violations} violations in {elapsed:.0?}, at a load of {load}"
+        );
         assert_eq!(violations, 0);
         for (kind, history) in &runs {
             let name = kind.name();
@@ -110,7 +120,11 @@ fn removed_keys_give_two_holders_but_no_lost_update() {
             Rng::with_seed(1),
         );
         let caught = pool.follow(testkit::WAIT_LIMIT, |pool| {
-            topology.primaries()[0].run(&["FLUSHALL"]);
+            // A flush would begin a grace.
+            let server = topology.primaries()[0];
+            let keys = server.keys();
+            let removed = keys.iter().map(String::as_str).filter(|key| !key.ends_with("}grace"));
+            server.run(&["DEL", ""].into_iter().chain(removed).collect::<Vec<_>>());
             let found = pool.checker().violations();
             pool.history.fenced_off > 0 && found.iter().any(|v| matches!(v, Violation::Overlap(..)))
         });

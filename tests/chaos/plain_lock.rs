@@ -11,8 +11,8 @@ use crate::locks::LEASE;
 use crate::register;
 use crate::worker::Worker;
 
-const RELEASE: &str =
-    "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
+pub const RELEASE: &str =
+    "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1])";
 const WORK: Duration = Duration::from_millis(40);
 const RETRY: Duration = Duration::from_millis(5);
 

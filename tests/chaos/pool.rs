@@ -7,14 +7,15 @@ use fastrand::Rng;
 use testkit::{Process, Proxy, Server};
 
 use crate::checker::{Checker, Rules};
-use crate::history::{Event, History, Log, Tail, Time};
+use crate::history::{Cause, Event, History, Log, Tail, Time};
 use crate::sandbox;
 use crate::topology::{Kind, Topology};
 use crate::worker::Spec;
-use crate::{locks, register};
+use crate::{locks, orphans, register};
 
 pub struct Member {
     pub process: Process,
+    serial: u64,
     /// One for each server, used by this worker alone.
     pub proxies: Vec<Proxy>,
 }
@@ -57,8 +58,8 @@ impl WorkerPool {
         };
         for index in 0..rules.workers {
             let proxies: Vec<_> = pool.ports.iter().copied().map(Proxy::start).collect();
-            let process = pool.spawn(index, proxies.iter().map(Proxy::port).collect());
-            pool.members.push(Member { process, proxies });
+            let (process, serial) = pool.spawn(index, proxies.iter().map(Proxy::port).collect());
+            pool.members.push(Member { process, serial, proxies });
         }
         if pool.await_recovery() {
             let proxied =
@@ -71,23 +72,24 @@ impl WorkerPool {
     /// Starts a new process in place of a killed one.
     pub fn replace(&mut self, index: usize) {
         let proxy_ports = self.members[index].proxies.iter().map(Proxy::port).collect();
-        self.members[index].process = self.spawn(index, proxy_ports);
+        (self.members[index].process, self.members[index].serial) = self.spawn(index, proxy_ports);
     }
 
-    fn spawn(&mut self, index: usize, proxy_ports: Vec<u16>) -> Process {
+    fn spawn(&mut self, index: usize, proxy_ports: Vec<u16>) -> (Process, u64) {
         let serial = self.tails.len() as u64;
         let spec = Spec {
             kind: self.kind,
             urls: self.urls.clone(),
             register_url: self.register.url(),
             plain_lock: self.plain_lock,
+            probes: index < self.rules.workers_with_grace,
             index,
             serial,
             seed: self.rng.u64(..),
             history: sandbox::dir().join(format!("{}-{serial}.jsonl", self.kind.name())),
         };
         self.tails.push(Tail::create(&spec.history));
-        sandbox::spawn_worker(&spec, self.ports.iter().copied().zip(proxy_ports))
+        (sandbox::spawn_worker(&spec, self.ports.iter().copied().zip(proxy_ports)), serial)
     }
 
     pub fn record(&mut self, event: Event) {
@@ -124,6 +126,18 @@ impl WorkerPool {
         self.follow(limit, |pool| pool.checker().recovery(healing).is_ok())
     }
 
+    /// Records the locks that living workers have left behind. An older state that took over after
+    /// `since` can bring back any lock, so nobody is blamed then.
+    pub fn look_for_orphans(&mut self, topology: &Topology, since: Time) {
+        let mut removals = self.history.removals.iter().filter(|it| it.from >= since);
+        let went_back =
+            removals.any(|it| matches!(it.cause, Cause::RolledBack | Cause::TwoPrimaries));
+        let living = self.members.iter().map(|member| member.serial).filter(|_| !went_back);
+        for key in orphans::sweep(topology, &living.collect::<Vec<_>>()) {
+            self.record(Event::Orphan { key, at: Time::now() });
+        }
+    }
+
     /// Ends the work, and records what the registers and servers are left with.
     pub fn finish(&mut self, topology: &Topology) {
         for index in 0..self.members.len() {
@@ -137,6 +151,7 @@ impl WorkerPool {
         if !self.follow(limit, |pool| pool.history.idle_workers == pool.members.len()) {
             self.record(Event::Broke("a worker's call never returned".into()));
         }
+        self.look_for_orphans(topology, Time::now());
         if !self.follow(limit, |_| topology.leftovers().is_empty()) {
             for name in topology.leftovers() {
                 self.record(Event::Leftover(name));

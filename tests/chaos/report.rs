@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use crate::checker::Checker;
-use crate::history::{History, Mode};
+use crate::excuse::Excuse;
+use crate::history::{History, Mode, Time};
 use crate::schedule::rules;
 use crate::topology::Kind;
 
 const VIOLATIONS_SHOWN: usize = 3;
 /// Faults that ended longer than this before a violation are not shown with it.
-const CONTEXT: Duration = Duration::from_secs(2);
+const CONTEXT: Duration = Duration::from_secs(4);
 
 const COLUMNS: [&str; 12] = [
     "Server grants",
@@ -20,7 +21,7 @@ const COLUMNS: [&str; 12] = [
     "Jobs completed",
     "Fenced updates",
     "Stale holders refused",
-    "Holds excusable",
+    "Holds lost",
     "Overlaps excused",
     "Faults",
     "Violations",
@@ -31,8 +32,11 @@ const COLUMNS: [&str; 12] = [
 pub fn print(runs: &[(Kind, History)]) -> usize {
     let mut rows = Vec::new();
     let mut faults = BTreeMap::<&str, usize>::new();
+    let mut excuses = Vec::new();
     for (kind, history) in runs {
-        rows.push((kind.name(), judge(*kind, Checker { history, rules: rules(*kind) })));
+        let checker = Checker { history, rules: rules(*kind) };
+        rows.push((kind.name(), judge(*kind, checker)));
+        excuses.extend(checker.excused_overlaps());
         for fault in &history.faults {
             *faults.entry(&fault.kind).or_default() += 1;
         }
@@ -49,11 +53,31 @@ pub fn print(runs: &[(Kind, History)]) -> usize {
     for (name, row) in rows {
         eprintln!("| {name} | {} |", row.map(|n| n.to_string()).join(" | "));
     }
+    eprintln!("\n| Excuse | Overlaps |\n|---|--:|");
+    for excuse in Excuse::ALL {
+        eprintln!("| {excuse:?} | {} |", excuses.iter().filter(|it| **it == excuse).count());
+    }
     eprintln!("\n| Fault | Times |\n|---|--:|");
     for (kind, times) in faults {
         eprintln!("| {kind} | {times} |");
     }
     violations
+}
+
+pub fn print_faults_near(at: Time, history: &History) {
+    let is_near = |from, until| from <= at && at <= until + CONTEXT;
+    for fault in history.faults.iter().filter(|it| is_near(it.from, it.until)) {
+        eprintln!("  {fault:?}");
+    }
+    for removal in history.removals.iter().filter(|it| is_near(it.from, it.until)) {
+        eprintln!("  {removal:?}");
+    }
+}
+
+/// The machine's load over the last 1, 5 and 15 minutes, on which the timing of a run depends.
+pub fn load_average() -> String {
+    let text = std::fs::read_to_string("/proc/loadavg").expect("Linux reports its load");
+    text.split(' ').take(3).collect::<Vec<_>>().join(", ")
 }
 
 /// Prints the first violations, and returns a figure for each of [`COLUMNS`].
@@ -62,18 +86,10 @@ fn judge(kind: Kind, checker: Checker<'_>) -> [usize; COLUMNS.len()] {
     let violations = checker.violations();
     for violation in violations.iter().take(VIOLATIONS_SHOWN) {
         eprintln!("\n{}: {violation}", kind.name());
-        let Some(at) = violation.at() else { continue };
-        let faults = history.faults.iter();
-        for fault in faults.filter(|fault| fault.from <= at && at <= fault.until + CONTEXT) {
-            eprintln!("  {fault:?}");
-        }
-        let removals = history.removals.iter();
-        for removal in removals.filter(|it| it.from <= at && at <= it.until + CONTEXT) {
-            eprintln!("  {removal:?}");
-        }
+        violation.at().inspect(|&at| print_faults_near(at, history));
     }
     let grants = history.spans.iter().filter(|span| span.fresh);
-    let fenced = grants.clone().filter(|span| span.mode != Mode::Permit);
+    let fenced = grants.filter(|span| span.mode != Mode::Permit);
     // The low ten bits of a fence count the guards that one client has made of one server grant.
     let by_server = fenced.clone().map(|span| (span.lock, span.worker, span.fence >> 10));
     let by_server = by_server.collect::<HashSet<_>>().len();
@@ -87,8 +103,8 @@ fn judge(kind: Kind, checker: Checker<'_>) -> [usize; COLUMNS.len()] {
         history.completions.len(),
         history.updates.len(),
         history.fenced_off as usize,
-        grants.filter(|span| checker.is_removed(span, span.until, span.until)).count(),
-        checker.excused_overlaps(),
+        history.lost_holds.len(),
+        checker.excused_overlaps().len(),
         history.faults.len(),
         violations.len(),
         recoveries.max().unwrap_or_default().as_millis() as usize,

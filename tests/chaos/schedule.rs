@@ -7,8 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::checker::Rules;
-use crate::history::{Event, Fault, History, Time};
-use crate::locks::{self, LEASE, RESPONSE_TIMEOUT};
+use crate::history::{Absence, Event, Fault, History, Time};
+use crate::locks::{self, GRACE, LEASE, RESPONSE_TIMEOUT};
 use crate::pool::WorkerPool;
 use crate::sandbox;
 use crate::server_faults::ServerFault;
@@ -18,10 +18,12 @@ use crate::worker_faults::WorkerFault;
 pub fn rules(kind: Kind) -> Rules {
     Rules {
         workers: sandbox::CURRENT_WORKERS + usize::from(sandbox::released_worker().is_some()),
+        workers_with_grace: sandbox::CURRENT_WORKERS,
+        grace: GRACE,
         locks: if kind == Kind::Quorum { locks::SEMAPHORE } else { locks::ALL.end },
         lease: *LEASE,
-        // A dead holder's lease, 5 s for dead waiters, a response timeout and 1 s to reconnect.
-        recovery: *LEASE + RESPONSE_TIMEOUT + Duration::from_secs(5 + 1),
+        // A dead holder's lease, 5 s for dead waiters, a response timeout, 1 s to reconnect, a grace.
+        recovery: *LEASE + RESPONSE_TIMEOUT + GRACE + Duration::from_secs(5 + 1),
     }
 }
 
@@ -66,18 +68,18 @@ impl Goal {
 }
 
 /// Gives every item once, in a seeded order, before it gives any again.
-struct Shuffled<T> {
+pub struct Shuffled<T> {
     items: Vec<T>,
     taken: usize,
 }
 
 impl<T: Copy> Shuffled<T> {
-    fn new(items: impl IntoIterator<Item = T>) -> Self {
+    pub fn new(items: impl IntoIterator<Item = T>) -> Self {
         let items = items.into_iter().collect();
         Self { items, taken: 0 }
     }
 
-    fn take(&mut self, rng: &mut Rng) -> T {
+    pub fn take(&mut self, rng: &mut Rng) -> T {
         let index = self.taken % self.items.len();
         if index == 0 {
             rng.shuffle(&mut self.items);
@@ -86,7 +88,7 @@ impl<T: Copy> Shuffled<T> {
         self.items[index]
     }
 
-    fn all_taken(&self) -> bool {
+    pub fn all_taken(&self) -> bool {
         self.taken >= self.items.len()
     }
 }
@@ -103,6 +105,7 @@ pub fn run(kind: Kind, goal: &Goal, mut rng: Rng) -> History {
     while goal.is_open() || !worker_faults.all_taken() || !server_faults.all_taken() {
         let on_workers = [(); FAULTY_WORKERS].map(|()| worker_faults.take(&mut rng));
         let on_servers = server_faults.take(&mut rng);
+        let began = Time::now();
         let faults = round(&mut pool, &topology, &on_workers, on_servers, &mut rng);
         goal.count_faults(faults);
         let quiet_until = Time::now() + SHORTEST_QUIET;
@@ -111,6 +114,7 @@ pub fn run(kind: Kind, goal: &Goal, mut rng: Rng) -> History {
             break;
         }
         sleep(quiet_until.since(Time::now()));
+        pool.look_for_orphans(&topology, began);
         pool.follow(EXTRA_QUIET, |pool| {
             goal.grants_done.fetch_add(pool.history.grants - counted, Relaxed);
             counted = pool.history.grants;
@@ -129,7 +133,9 @@ pub fn round(
     on_servers: Option<ServerFault>,
     rng: &mut Rng,
 ) -> u64 {
-    let past_lease = on_workers.contains(&WorkerFault::WorkerPaused);
+    let past_lease = on_workers
+        .iter()
+        .any(|it| matches!(it, WorkerFault::WorkerPaused | WorkerFault::PacketsDropped));
     let shortest = if past_lease { 1.2 } else { 0.2 };
     let length = LEASE.mul_f64(shortest + (2.0 - shortest) * rng.f64());
     let mut victims: Vec<_> = (0..pool.members.len()).collect();
@@ -149,7 +155,14 @@ pub fn round(
         struck.push((format!("{fault:?}"), "servers".into()));
     }
     sleep((from + length).since(Time::now()));
-    on_workers.for_each(|(fault, index)| fault.heal(pool, index));
+    for (&fault, worker) in on_workers {
+        fault.heal(pool, worker);
+        if fault.cuts_off() {
+            // A dead worker's holds count up to their deadlines.
+            let least = if fault == WorkerFault::WorkerKilled { from + *LEASE } else { from };
+            pool.record(Event::Absence(Absence { worker, from, until: Time::now().max(least) }));
+        }
+    }
 
     let (count, until) = (struck.len() as u64, Time::now());
     for (kind, target) in struck {

@@ -17,8 +17,11 @@ pub enum ServerFault {
     ScriptsFlushed,
     OutOfMemory,
     Eviction,
+    NearlyFull,
     ServerClockRate,
     RestartedEmpty,
+    RestartedFromSnapshot,
+    Flushed,
     ServerClockBack,
     SentinelFailover,
     SentinelPrimaryKilled,
@@ -30,6 +33,7 @@ pub enum ServerFault {
     ClusterPrimaryCutOff,
     SlotMigration,
     MinorityLost,
+    MajorityRestarted,
 }
 
 use ServerFault::*;
@@ -40,7 +44,9 @@ const UNNOTICED_FREEZE: Duration = Duration::from_secs(1);
 impl ServerFault {
     pub fn all_for(kind: Kind) -> Vec<Self> {
         let special: &[Self] = match kind {
-            Kind::Single => &[RestartedEmpty, ServerClockBack],
+            Kind::Single => {
+                &[RestartedEmpty, RestartedFromSnapshot, Flushed, NearlyFull, ServerClockBack]
+            }
             Kind::Sentinel => &[
                 SentinelFailover,
                 SentinelPrimaryKilled,
@@ -54,7 +60,7 @@ impl ServerFault {
                 ClusterPrimaryCutOff,
                 SlotMigration,
             ],
-            Kind::Quorum => &[RestartedEmpty, ServerClockBack, MinorityLost],
+            Kind::Quorum => &[MinorityLost, MajorityRestarted, ServerClockBack],
         };
         [&[ServerFrozen, ScriptsFlushed, OutOfMemory, Eviction, ServerClockRate], special].concat()
     }
@@ -92,10 +98,15 @@ impl ServerFault {
                 on_all(&["CONFIG", "SET", "maxmemory", "0"]);
             }
             (RestartedEmpty, _) => {
-                let removal = keys_lost(|| primaries[0].restart());
-                sleep(length);
-                return vec![removal];
+                return vec![strike_all(Cause::Emptied, || restart(&primaries[..1], length))];
             }
+            (RestartedFromSnapshot, _) => {
+                owner.run(&["SAVE"]);
+                sleep(length);
+                return vec![strike_all(Cause::RolledBack, || owner.restart_from_snapshot())];
+            }
+            (Flushed, _) => return vec![strike_all(Cause::Emptied, || on_all(&["FLUSHALL"]))],
+            (NearlyFull, _) => eviction::nearly_fill(owner, length),
             (Eviction, _) => {
                 let evict = |_| {
                     sleep(length / 4);
@@ -105,12 +116,9 @@ impl ServerFault {
             }
             (ServerClockRate, _) => drift_clocks(&primaries, length.max(*LEASE)),
             (ServerClockBack, _) => return vec![set_clock_back(primaries[0], length, rng)],
-            (MinorityLost, _) => {
-                let minority = &primaries[..rng.usize(1..=2)];
-                minority.iter().for_each(|server| server.kill());
-                // Servers that stay away for a lease forget nothing that is still held.
-                sleep(length.max(*LEASE));
-                minority.iter().for_each(|server| server.restart());
+            (MinorityLost | MajorityRestarted, _) => {
+                let count = rng.usize(if self == MinorityLost { 1..=2 } else { 3..=5 });
+                return vec![strike_all(Cause::Emptied, || restart(&primaries[..count], length))];
             }
             (
                 SentinelFailover
@@ -147,10 +155,17 @@ impl ServerFault {
 }
 
 /// For a server that has a part in every lock.
-fn keys_lost(fault: impl FnOnce()) -> Removal {
+fn strike_all(cause: Cause, fault: impl FnOnce()) -> Removal {
     let from = Time::now();
     fault();
-    Removal { locks: locks::ALL.collect(), from, until: Time::now(), cause: Cause::KeysLost }
+    Removal { locks: locks::ALL.collect(), from, until: Time::now(), cause }
+}
+
+/// Kills the servers, and brings them back empty after a part of `length`, so that some leases last.
+fn restart(servers: &[&Server], length: Duration) {
+    servers.iter().for_each(|server| server.kill());
+    sleep(length / 4);
+    servers.iter().for_each(|server| server.restart());
 }
 
 fn clock_of(server: &Server) -> SystemTime {
@@ -169,7 +184,7 @@ fn set_clock_back(server: &Server, length: Duration, rng: &mut Rng) -> Removal {
         lag.is_ok_and(|lag| lag.as_secs() >= seconds as u64)
     });
     sleep(length);
-    keys_lost(|| sandbox::set_clock(server.pid(), 0))
+    strike_all(Cause::ClockStepped, || sandbox::set_clock(server.pid(), 0))
 }
 
 /// Each clock runs 0.9 % fast for `length` and 0.9 % slow for as long, every other one in the

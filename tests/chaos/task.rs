@@ -55,6 +55,8 @@ pub struct Task {
     pub rng: Rng,
     /// The lease that the present step asks for.
     pub lease: Duration,
+    /// False if that lease is fixed or capped, so that its end is no fault's doing.
+    is_renewed: bool,
     /// These four describe the present hold: see [`Span`].
     pub owner: u64,
     pub share: Option<(u32, u32)>,
@@ -78,6 +80,7 @@ impl Task {
             pace,
             rng,
             lease,
+            is_renewed: true,
             owner: 0,
             share: None,
             fresh: true,
@@ -88,7 +91,7 @@ impl Task {
     /// Returns false when the work is over.
     pub fn begin_step(&mut self) -> bool {
         self.become_new_owner();
-        (self.lease, self.share) = (*LEASE, None);
+        (self.lease, self.is_renewed, self.share) = (*LEASE, true, None);
         !self.worker.is_stopping()
     }
 
@@ -119,7 +122,9 @@ impl Task {
     pub fn varied_client(&mut self) -> Client {
         // A waiting call would never return if each of its grants expired on the way.
         let (client, shortest) = (self.tagged_client(), (2 * self.worker.overload()).min(*LEASE));
-        match self.rng.u8(..16) {
+        let variant = self.rng.u8(..16);
+        self.is_renewed = variant > 1;
+        match variant {
             0 => {
                 self.lease = shortest.max(*LEASE / 4);
                 client.with_fixed_lease(self.lease)
@@ -193,7 +198,7 @@ impl Task {
         } else {
             work.await;
         }
-        watch.finish();
+        watch.finish(self.is_renewed);
     }
 
     /// Unlocks, drops the guard, or starts to unlock and gives up.

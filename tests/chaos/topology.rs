@@ -16,6 +16,11 @@ pub enum Kind {
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Single, Self::Sentinel, Self::Cluster, Self::Quorum];
 
+    /// Whether the run is to cover it.
+    pub fn is_chosen(self) -> bool {
+        std::env::var("CHAOS_TOPOLOGY").ok().is_none_or(|only| only == self.name())
+    }
+
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }

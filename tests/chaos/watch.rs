@@ -69,8 +69,12 @@ impl<'a, G: Guard> Watch<'a, G> {
     }
 
     /// Must come before the guard is released. A guard never seen to hold leaves no span.
-    pub fn finish(mut self) {
+    pub fn finish(mut self, is_renewed: bool) {
         let is_held = self.look();
+        if is_renewed && !is_held {
+            let until = Time::of(self.guard.valid_until());
+            self.log.record(&Event::HoldLost(Span { until, ..self.spans[0] }));
+        }
         if let Some(seen) = self.last_seen {
             // A guard that was lost between two looks counted as held until its deadline.
             let lost = || Time::of(self.guard.valid_until()).min(Time::now());

@@ -19,7 +19,7 @@ use crate::locks::{ARRAY, LEASE, RESPONSE_TIMEOUT, SEGMENTS};
 use crate::register::Register;
 use crate::task::{Pace, Task};
 use crate::topology::Kind;
-use crate::{coordination, plain_lock};
+use crate::{coordination, plain_lock, probe};
 
 const TASKS: [(Pace, usize); 4] =
     [(Pace::Relay, 3), (Pace::Brisk, 3), (Pace::Slow, 1), (Pace::Sticky, 1)];
@@ -34,6 +34,8 @@ pub struct Spec {
     pub register_url: String,
     /// Whether to use the plain recipe in place of the library.
     pub plain_lock: bool,
+    /// False for the released version, which is known to leave locks behind.
+    pub probes: bool,
     /// A killed worker's replacement has the same index.
     pub index: usize,
     /// Counts the processes of a run.
@@ -97,8 +99,8 @@ impl Worker {
 
     /// Waits a little after an error that a fault explains, and records any other.
     pub async fn failed(&self, error: redlatch::Error) {
-        use ErrorKind::{Lost, NotReplicated, Overloaded, Refused, Unavailable};
-        if !matches!(error.kind(), Unavailable | Overloaded | Refused | Lost | NotReplicated) {
+        use ErrorKind::{Lost, Refused};
+        if !error.is_transient() && !matches!(error.kind(), Refused | Lost) {
             let how = format!("worker {}: {:?}: {error}", self.spec.index, error.kind());
             self.log.record(&Event::Broke(how));
         }
@@ -147,6 +149,9 @@ async fn work(spec: Spec) {
     let mut rng = Rng::with_seed(worker.spec.seed);
     let mut tasks = JoinSet::new();
     tasks.spawn(worker.clone().measure_lag());
+    if worker.spec.probes {
+        tasks.spawn(probe::keep_probing(worker.clone(), client.clone()));
+    }
     let mut new_task =
         |pace| Task::new(worker.clone(), client.clone(), array.clone(), pace, rng.fork());
     for (pace, count) in TASKS {

@@ -16,6 +16,7 @@ pub enum WorkerFault {
     HalfOpen,
     RequestsCut,
     RepliesCut,
+    PacketsDropped,
     WorkerPaused,
     WorkerKilled,
     WorkerClockOff,
@@ -24,19 +25,25 @@ pub enum WorkerFault {
 use WorkerFault::*;
 
 impl WorkerFault {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Delay,
         LostReplies,
         ConnectionReset,
         HalfOpen,
         RequestsCut,
         RepliesCut,
+        PacketsDropped,
         WorkerPaused,
         WorkerKilled,
         WorkerClockOff,
     ];
 
-    pub fn inject(self, Member { process, proxies }: &Member, rng: &mut Rng) {
+    /// Whether it can keep the worker from all servers for as long as it lasts.
+    pub fn cuts_off(self) -> bool {
+        !matches!(self, Delay | HalfOpen | WorkerClockOff)
+    }
+
+    pub fn inject(self, Member { process, proxies, .. }: &Member, rng: &mut Rng) {
         let directions = [Direction::Requests, Direction::Replies, Direction::Both];
         let direction = directions[rng.usize(..directions.len())];
         let variant = rng.bool();
@@ -56,6 +63,7 @@ impl WorkerFault {
                 HalfOpen => proxy.half_open(direction),
                 RequestsCut => proxy.black_hole(Direction::Requests),
                 RepliesCut => proxy.black_hole(Direction::Replies),
+                PacketsDropped => proxy.drop_packets(),
                 WorkerPaused | WorkerKilled | WorkerClockOff => {}
             }
         }
@@ -63,7 +71,7 @@ impl WorkerFault {
 
     /// What a proxy has held back arrives now, long after it was sent.
     pub fn heal(self, pool: &mut WorkerPool, index: usize) {
-        let Member { process, proxies } = &pool.members[index];
+        let Member { process, proxies, .. } = &pool.members[index];
         for proxy in proxies {
             proxy.delay(Direction::Both, Duration::ZERO);
             proxy.heal();

@@ -7,6 +7,7 @@ mod coordination;
 mod history;
 mod locks;
 mod plain_lock;
+mod probe;
 mod register;
 mod task;
 mod topology;

@@ -8,8 +8,10 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.Lock;
 import org.redisson.Redisson;
 import org.redisson.api.RedissonClient;
+import org.redisson.client.RedisException;
 import org.redisson.config.Config;
 
 /**
@@ -18,6 +20,8 @@ import org.redisson.config.Config;
  * <ul>
  *   <li>{@code connect URL COUNT} makes that many clients, with Redisson's defaults.
  *   <li>{@code run KEY=VALUE ...} plays a {@link Workload}, and prints a line for each task.
+ *   <li>{@code try CLIENT NAME} and {@code unlock CLIENT NAME} make one call on a lock for the fault
+ *       harness, and print whether it succeeded.
  *   <li>{@code close} shuts the clients down.
  * </ul>
  *
@@ -47,6 +51,8 @@ public final class Driver {
       switch (words.get(0)) {
         case "connect" -> connect(words.get(1), Integer.parseInt(words.get(2)));
         case "run" -> run(Workload.parse(words.subList(1, words.size())));
+        case "try" -> System.out.println(tryLock(lockOf(words)));
+        case "unlock" -> System.out.println(unlock(lockOf(words)));
         case "close" -> close();
         default -> throw new IllegalArgumentException("unknown command: " + line);
       }
@@ -64,6 +70,27 @@ public final class Driver {
 
   private void run(Workload workload) throws InterruptedException, ExecutionException {
     new Race(workload).run(clients).forEach(System.out::println);
+  }
+
+  private Lock lockOf(List<String> words) {
+    return clients.get(Integer.parseInt(words.get(1))).getLock(words.get(2));
+  }
+
+  private static boolean tryLock(Lock lock) {
+    try {
+      return lock.tryLock();
+    } catch (RedisException outage) {
+      return false;
+    }
+  }
+
+  private static boolean unlock(Lock lock) {
+    try {
+      lock.unlock();
+      return true;
+    } catch (IllegalMonitorStateException lost) {
+      return false;
+    }
   }
 
   private void close() {
