@@ -4,6 +4,7 @@
 //! lock's state.
 
 pub(crate) mod grace_watch;
+pub(crate) mod look_schedule;
 mod memory;
 pub(crate) mod quorum;
 #[cfg(feature = "testing")]

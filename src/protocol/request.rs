@@ -141,6 +141,23 @@ impl Op {
         }
     }
 
+    /// Whether it can give this client a hold, or a stronger one.
+    pub(crate) fn can_grant(&self) -> bool {
+        matches!(
+            self,
+            Self::Acquire { .. }
+                | Self::Convert { .. }
+                | Self::Transfer { purpose: Transfer::Resume, .. }
+        )
+    }
+
+    /// Whether what the server does with it depends on the grace. A release goes ahead without
+    /// knowing, and hands nothing over.
+    pub(crate) fn needs_look(&self) -> bool {
+        self.can_grant()
+            || matches!(self.kind(), Kind::Reclaim | Kind::Complete | Kind::Record | Kind::ForceUnlock)
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::Acquire { .. } => Kind::Acquire,

@@ -75,6 +75,13 @@ impl Node {
         })
     }
 
+    /// Changes how the client's calls learn of a grace.
+    #[cfg(test)]
+    pub(crate) fn set_gate(&mut self, client_id: &str, gate: crate::protocol::grace::Gate) {
+        self.meet(client_id);
+        self.clients.get_mut(client_id).expect("it was just met").gate = gate;
+    }
+
     /// Gives the server another identity, as a restart or a failover does.
     pub(crate) fn begin_new_run(&mut self) {
         self.database.run_id += 1;

@@ -13,7 +13,7 @@ use super::wire::{Contact, Envelope, Verdicts, Via};
 use crate::backend::RunOn;
 use crate::error::Error;
 use crate::protocol::grace::Gate;
-use crate::protocol::request::{Kind, Mode, Op, Request, Transfer, Wait};
+use crate::protocol::request::{Kind, Mode, Op, Request, Wait};
 
 /// More redirections than this in one call mean that the cluster has not settled.
 const MAX_HOPS: usize = 5;
@@ -111,7 +111,7 @@ impl Routes {
         if self.is_sharded() && requests.iter().any(|request| request.key.slot() != slot) {
             return Err(Cause::CrossSlot.into());
         }
-        let needs_trial = requests.iter().any(|request| needs_trial(&request.op));
+        let needs_trial = requests.iter().any(|request| request.op.can_grant());
         if needs_trial && !node.passed_trial() {
             Box::pin(node.pass_trial(slot, options.stale_after)).await?;
         }
@@ -136,7 +136,7 @@ impl Routes {
         let has_record = !options.asking || node.own_slot().is_some();
         if has_record && !node.has_looked_on(&connection) {
             node.start_first_look(&connection);
-            if requests.iter().any(|request| needs_look(&request.op)) {
+            if requests.iter().any(|request| request.op.needs_look()) {
                 Box::pin(node.first_look(&connection)).await?;
             }
         }
@@ -188,22 +188,7 @@ impl Routes {
     }
 }
 
-/// Whether a request can give this client a hold, or a stronger one.
-fn needs_trial(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Acquire { .. } | Op::Convert { .. } | Op::Transfer { purpose: Transfer::Resume, .. }
-    )
-}
-
 /// Whether a request asks for more than is held. A downgrade or a ticket only carries a hold on.
 fn needs_room(op: &Op) -> bool {
     matches!(op, Op::Acquire { .. } | Op::Convert { to: Mode::Write, .. })
-}
-
-/// Whether what the server does with a request depends on the grace. A release goes ahead without
-/// knowing, and hands nothing over.
-fn needs_look(op: &Op) -> bool {
-    needs_trial(op)
-        || matches!(op.kind(), Kind::Reclaim | Kind::Complete | Kind::Record | Kind::ForceUnlock)
 }

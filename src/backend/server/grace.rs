@@ -11,6 +11,7 @@ use super::connection::Connection;
 use super::fault::Fault;
 use super::node::Node;
 use super::wire::{self, Verdicts};
+use crate::backend::look_schedule::{DueLook, LOOK_INTERVAL, LookSchedule, RETRY_INTERVAL, Situation};
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::protocol::grace::{DEFAULT_GRACE, Gate, Stake};
@@ -18,31 +19,13 @@ use crate::protocol::reply::Reply;
 use crate::sync::Mutex;
 use crate::telemetry::Event;
 
-/// How often a client that has something at stake looks, and how long it waits for the answer
-/// before it asks whether the layout has changed.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-
-/// How often any client looks, and has the server's identity checked.
-const IDENTIFY_INTERVAL: Duration = Duration::from_secs(2);
-
-/// How often a look that is overdue or has failed is tried again.
-const RETRY_INTERVAL: Duration = Duration::from_millis(200);
-
 /// When a node was last looked at.
 #[derive(Clone)]
-pub(super) struct Schedule(Arc<Mutex<Times>>);
-
-struct Times {
-    looked: Instant,
-    identified: Instant,
-    /// Since when no look has been answered.
-    owed_since: Option<Instant>,
-}
+pub(super) struct Schedule(Arc<Mutex<LookSchedule>>);
 
 impl Default for Schedule {
     fn default() -> Self {
-        let now = Instant::now();
-        Self(Arc::new(Mutex::new(Times { looked: now, identified: now, owed_since: None })))
+        Self(Arc::new(Mutex::new(LookSchedule::new(Instant::now()))))
     }
 }
 
@@ -132,27 +115,13 @@ impl Node {
         if self.own_slot().is_none() {
             return RETRY_INTERVAL;
         }
-        let (stake, left, now) = (self.shared.stake(), self.grace_left(), Instant::now());
+        let (stake, grace_left) = (self.shared.stake(), self.grace_left());
         let patience = LOOK_INTERVAL.max(self.round_trip().unwrap_or_default() * 4);
         let is_connected = self.background.current().is_some_and(|it| it.is_open());
-        let is_urgent = left.is_some_and(|left| left.is_zero() || stake == Stake::Backlog)
-            || self.grace.lock().owes_look();
-        let mut schedule = looks.0.lock();
-        let identifies = now >= schedule.identified + IDENTIFY_INTERVAL;
-        let is_overdue = schedule.owed_since.is_some_and(|since| now >= since + patience);
-        let is_due = match stake {
-            _ if is_urgent || identifies => true,
-            Stake::None => false,
-            _ => is_overdue || !is_connected || now >= schedule.looked + LOOK_INTERVAL,
-        };
-        if is_due {
-            schedule.looked = now;
-            schedule.identified = if identifies { now } else { schedule.identified };
-            schedule.owed_since.get_or_insert(now);
-        }
-        let next_look = (schedule.looked + LOOK_INTERVAL) - now;
-        drop(schedule);
-        if is_due {
+        let owes_look = self.grace.lock().owes_look();
+        let situation = Situation { stake, grace_left, owes_look, is_connected, patience };
+        let (due, pause) = looks.0.lock().poll(situation, Instant::now());
+        if let Some(DueLook { identifies, is_overdue }) = due {
             let (node, stale_after) = (self.clone(), (stake > Stake::None).then_some(patience));
             let looks = looks.clone();
             self.shared.background.spawn(async move {
@@ -160,13 +129,12 @@ impl Node {
                     report(&node, None);
                 }
                 match node.look_again(identifies, stale_after).await {
-                    Ok(()) => looks.0.lock().owed_since = None,
+                    Ok(()) => looks.0.lock().answered(),
                     Err(fault) => report(&node, Some(fault)),
                 }
             });
         }
-        let sooner = left.into_iter().chain([next_look]).filter(|wait| !wait.is_zero());
-        sooner.fold(RETRY_INTERVAL, Duration::min)
+        pause
     }
 
     async fn look_again(

@@ -24,7 +24,7 @@ impl<F: FnOnce(&'static Script, &[&[u8]], &[&[u8]]) -> Result<Value, String>> Ev
 pub(crate) struct Codec {
     names: Namespace,
     channel: Vec<u8>,
-    gate: Gate,
+    pub gate: Gate,
 }
 
 impl Codec {
