@@ -8,23 +8,19 @@
 -- process, and the second whenever a replica is promoted. Either is empty while it is not known,
 -- which begins no grace: clients that may and may not call INFO would take turns at that for ever.
 
----@param section string
----@param field string
----@return string
-local function info(section, field)
-  local text = ARGV[4] == 'identify' and select(2, pcall(call, 'INFO', section))
-  return type(text) == 'string' and string.match(text, field .. ':(%w+)') or ''
-end
-
 local record = call('MGET', KEYS[1])[1]
 local old_began, prolonged, old_run, old_history =
   string.match(record or '', '^rl3:(%d+):(%d+):(%w*):?(%w*)$')
-local run, history = info('server', 'run_id'), info('replication', 'master_replid2')
+local needs_new = not old_began or (old_began == ARGV[2] and ARGV[2] ~= '0')
+local run, history = '', ''
+if needs_new or ARGV[4] == 'identify' then
+  run, history = identify()
+end
 
 local is_other_run = run ~= '' and old_run ~= '' and run ~= old_run
 -- A server that has not been promoted, or that has dropped its backlog, reports zeros.
 local was_promoted = string.find(history, '[^0]') and old_history ~= '' and history ~= old_history
-if not old_began or is_other_run or was_promoted or (old_began == ARGV[2] and ARGV[2] ~= '0') then
+if needs_new or is_other_run or was_promoted then
   record, old_run, old_history = nil, '', ''
 end
 

@@ -21,6 +21,16 @@ local function read_counter()
   return counter
 end
 
+---@return string # the server's run id, or nothing if INFO is denied
+---@return string # the same for its former replication id
+local function identify()
+  local function info(section, field)
+    local _, text = pcall(call, 'INFO', section)
+    return type(text) == 'string' and string.match(text, field .. ':(%w+)') or ''
+  end
+  return info('server', 'run_id'), info('replication', 'master_replid2')
+end
+
 -- Begins a grace unless `record` has one, and returns when that ends.
 ---@param name string the record's key
 ---@param record string|false|nil
@@ -33,8 +43,10 @@ local function keep_grace(name, record, length)
   -- After the clock has stepped back, nobody can tell how much of the grace is left.
   if not began or began > micros() then
     began, prolonged = micros(), 0
+    -- Without the identity, a replica or a snapshot of this record would pass for this server.
+    local run, history = identify()
     call('DEL', name) -- a full server lets a script write once its first write has needed no memory
-    call('SET', name, 'rl3:' .. digits(began) .. ':0:')
+    call('SET', name, 'rl3:' .. digits(began) .. ':0:' .. run .. ':' .. history)
   end
   return math.min(math.max(began + length, tonumber(prolonged)), began + 2 * length), began
 end

@@ -30,6 +30,8 @@ local function at_this_time(send)
     local words = { ... }
     if command == 'TIME' then
       return { tostring(math.floor(now_micros / 1000000)), tostring(now_micros % 1000000) }
+    elseif command == 'INFO' then
+      return 'run_id:0\r\n' -- as the server in memory answers
     elseif command == 'PEXPIRE' or command == 'PEXPIREAT' then
       return expire_at(words[1], words[2] + (command == 'PEXPIRE' and now or 0))
     end

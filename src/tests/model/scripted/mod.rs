@@ -2,6 +2,7 @@
 
 mod commands;
 mod expiry;
+mod grace;
 mod scripts;
 
 use fastrand::Rng;
