@@ -28,6 +28,9 @@ pub struct Lock {
     pub holders: Vec<(HolderToken, Instant)>,
     pub marked: bool,
     pub queue: Vec<Entry>,
+    pub is_in_grace: bool,
+    /// Whether it has drawn a fence since it was last emptied.
+    remembers_grant: bool,
     /// Numbers both fences and places.
     counter: u64,
     /// Hand-overs that the test has yet to deliver.
@@ -38,6 +41,17 @@ impl Lock {
     pub fn serve(&mut self, request: &Request, now: Instant) -> Reply {
         self.expire(|_, expiry| expiry < now);
         match &request.op {
+            Op::Acquire { .. }
+            | Op::Convert { .. }
+            | Op::Transfer { purpose: Transfer::Resume, .. }
+            | Op::ForceUnlock { .. }
+                if self.is_in_grace =>
+            {
+                Reply::Recovering(Duration::ZERO)
+            }
+            Op::Reclaim { grant, lease, confirmed, .. } => {
+                done_if(self.reclaim(grant, *confirmed > 0, now + *lease))
+            }
             Op::Acquire { token, mode, lease, wait, .. } => {
                 self.acquire(request, token, *mode, *lease, *wait, now)
             }
@@ -58,7 +72,7 @@ impl Lock {
                     Reply::Busy(Busy::default())
                 }
                 Some((_, fence)) if fence == grant.fence => {
-                    let fence = self.next();
+                    let fence = self.next_fence();
                     self.hold = Some((*to, fence));
                     self.hand_over(None, now);
                     Reply::Granted(fence, self.demand(), 0)
@@ -132,12 +146,39 @@ impl Lock {
         }
     }
 
+    /// A hold that `is_recent` was confirmed after every grant, and any other before them all.
+    fn reclaim(&mut self, grant: &Grant, is_recent: bool, expiry: Instant) -> bool {
+        let Grant { token, fence, mode } = grant;
+        if !self.stands(grant) {
+            let is_queued = self.queue.iter().any(|entry| entry.token == *token);
+            let may_have_forgotten = is_recent || !self.remembers_grant || is_queued;
+            if !self.is_in_grace || !may_have_forgotten || self.hold.is_some_and(|it| it.1 > *fence)
+            {
+                return false;
+            }
+            if *mode == Mode::Write || self.hold != Some((*mode, *fence)) {
+                self.expire(|_, _| true);
+            }
+            self.hold = Some((*mode, *fence));
+        }
+        self.grant(token, *mode, expiry);
+        true
+    }
+
+    /// Loses all that the server has. The test's own numbering goes on, as the server's clock does.
+    pub fn flush(&mut self) {
+        let (counter, notices) = (self.counter, std::mem::take(&mut self.notices));
+        *self = Self { is_in_grace: true, counter, notices, ..Self::default() };
+    }
+
     fn hand_over(&mut self, caller: Option<&HolderToken>, now: Instant) {
         while self.has_room(Mode::Read) {
             let is_live = |entry: &Entry| now - entry.refreshed <= LAPSE;
             let lapsed = self.queue.iter().position(is_live).unwrap_or(self.queue.len());
             self.queue.drain(..lapsed);
-            if !self.queue.first().is_some_and(|first| self.has_room(first.mode)) {
+            if self.is_in_grace
+                || !self.queue.first().is_some_and(|first| self.has_room(first.mode))
+            {
                 break;
             }
             let Entry { request, token, mode, lease, refreshed, .. } = self.queue.remove(0);
@@ -151,7 +192,7 @@ impl Lock {
     }
 
     fn grant(&mut self, token: &HolderToken, mode: Mode, expiry: Instant) -> ServerFence {
-        let fence = self.hold.map_or_else(|| self.next(), |(_, fence)| fence);
+        let fence = self.hold.map_or_else(|| self.next_fence(), |(_, fence)| fence);
         self.hold = Some((mode, fence));
         if !self.prolong(token, expiry) {
             self.holders.push((token.clone(), expiry));
@@ -185,6 +226,11 @@ impl Lock {
 
     fn demand(&self) -> Demand {
         if self.queue.is_empty() { Demand::None } else { Demand::Patient }
+    }
+
+    fn next_fence(&mut self) -> ServerFence {
+        self.remembers_grant = true;
+        self.next()
     }
 
     fn next(&mut self) -> u64 {

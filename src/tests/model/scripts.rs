@@ -10,6 +10,7 @@ use proptest::test_runner::TestRunner;
 use super::lock::Lock;
 use crate::backend::{Access, Backend, Endpoint, EventSink, RunOn, Server, Shared, Topology};
 use crate::background::BackgroundRuntime;
+use crate::protocol::fence::FENCE_LIMIT;
 use crate::protocol::grace::Stake;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{Key, Namespace};
@@ -39,6 +40,12 @@ enum Action {
     Expire,
     Lapse,
     Force,
+    /// A grace begins, and the server keeps its data.
+    Restart,
+    Flush,
+    EndGrace,
+    /// With whether the hold was confirmed after the last grant.
+    Reclaim(bool),
     /// The request that was sent this many before the last arrives again.
     Replay(usize),
 }
@@ -147,23 +154,37 @@ impl Bench<'_> {
                 purpose: Transfer::Resume,
                 has_details: false,
             },
+            Action::Reclaim(is_recent) if self.fences.0.contains_key(&grant.fence) => {
+                let confirmed = if is_recent { FENCE_LIMIT } else { 0 };
+                Op::Reclaim { grant, lease: LEASE, confirmed, any_fence: false }
+            }
             Action::Force if self.model.hold.is_some() => {
                 Op::ForceUnlock { version: self.inspect().version }
             }
             Action::Replay(age) if age < self.sent.len() => {
                 match self.sent[self.sent.len() - 1 - age].clone() {
                     Op::ForceUnlock { version } => {
-                        return assert!(matches!(
-                            self.call(Op::ForceUnlock { version }),
-                            Reply::Outdated
-                        ));
+                        let reply = self.call(Op::ForceUnlock { version });
+                        return match self.model.is_in_grace {
+                            true => assert!(matches!(reply, Reply::Recovering(_)), "{reply:?}"),
+                            false => assert!(matches!(reply, Reply::Outdated), "{reply:?}"),
+                        };
                     }
                     op => return drop(self.send(op)),
                 }
             }
             Action::Expire => return self.expire(&grant.token),
             Action::Lapse => return self.lapse(&grant.token),
-            Action::Force | Action::Replay(_) => return,
+            Action::Restart => {
+                self.model.is_in_grace = true;
+                return self.redis.run(&["DEL", &text(&self.names.grace_record(0))]);
+            }
+            Action::Flush => {
+                self.model.flush();
+                return self.redis.run(&["FLUSHALL"]);
+            }
+            Action::EndGrace => return self.end_grace(),
+            Action::Force | Action::Replay(_) | Action::Reclaim(_) => return,
         };
         let reply = self.send(op);
         let party = &mut self.parties[client];
@@ -185,15 +206,17 @@ impl Bench<'_> {
         let expected = self.model.serve(&self.request(op.clone()), self.now);
         match &mut op {
             Op::Acquire { wait: Wait::Again { place }, .. } => *place = self.places.real(*place),
-            Op::Renew { grant, .. } | Op::Convert { grant, .. } | Op::Transfer { grant, .. } => {
-                grant.fence = self.fences.real(grant.fence)
-            }
+            Op::Renew { grant, .. }
+            | Op::Reclaim { grant, .. }
+            | Op::Convert { grant, .. }
+            | Op::Transfer { grant, .. } => grant.fence = self.fences.real(grant.fence),
             _ => {}
         }
         let start = Instant::now();
         let real = self.call(op.clone());
         if let (Op::Acquire { token, lease, .. }, Reply::Granted(..))
         | (Op::Renew { grant: Grant { token, .. }, lease, .. }, Reply::Confirmed(_))
+        | (Op::Reclaim { grant: Grant { token, .. }, lease, .. }, Reply::Confirmed(_))
         | (Op::Transfer { to: token, lease, .. }, Reply::Confirmed(_)) = (&op, &real)
         {
             self.check_lease(token, *lease, start);
@@ -206,6 +229,7 @@ impl Bench<'_> {
             (Reply::Busy(_), Reply::Busy(real)) if real.place == 0 => {}
             (Reply::Done, Reply::Done | Reply::Confirmed(_)) | (Reply::NotHeld, Reply::NotHeld) => {
             }
+            (Reply::Recovering(_), Reply::Recovering(left)) if left <= LEASE => {}
             (_, real) => panic!("{op:?} gave {real:?}, and the model {expected:?}"),
         }
         expected
@@ -220,6 +244,11 @@ impl Bench<'_> {
         if self.model.hold.is_some_and(|(mode, _)| mode == Mode::Write) {
             self.redis.run(&["PEXPIRE", &text(self.key.bytes()), "30000"]);
         }
+    }
+
+    fn end_grace(&mut self) {
+        self.model.is_in_grace = false;
+        self.redis.run(&["SET", &text(&self.names.grace_record(0)), "rl3:0:0:"]);
     }
 
     fn expire(&mut self, token: &HolderToken) {
@@ -295,10 +324,12 @@ impl Bench<'_> {
 
     /// Runs the steps, then releases every token that was ever used.
     fn run(&mut self, steps: &[(usize, Action)], notices: &Notices) {
+        self.end_grace();
         for &(client, action) in steps {
             self.act(client, action);
             self.compare_state();
         }
+        self.end_grace();
         for serial in 0..CLIENTS + self.sent.len() {
             self.send(Op::Release {
                 token: Self::party(serial).grant.token,
@@ -308,7 +339,11 @@ impl Bench<'_> {
             self.compare_state();
         }
         assert_eq!(
-            self.redis.keys().iter().filter(|key| !key.ends_with("}fence")).count(),
+            self.redis
+                .keys()
+                .iter()
+                .filter(|key| !key.ends_with("}fence") && !key.ends_with("}grace"))
+                .count(),
             0,
             "{:?}",
             self.redis.keys()
@@ -339,7 +374,8 @@ fn agrees(key: impl Fn(&Namespace) -> Key, modes: &'static [Mode]) {
         client_id: "client".into(),
         description: redis.address(),
         response_timeout: LEASE,
-        grace: Duration::ZERO,
+        // It lasts until the test ends it.
+        grace: LEASE,
         min_replicas: 0,
         eviction_remembered: None,
         warned_of_eviction: false.into(),
@@ -361,9 +397,12 @@ fn agrees(key: impl Fn(&Namespace) -> Key, modes: &'static [Mode]) {
         4 => Just(Action::Replay(0)),
         2 => Just(Action::Transfer),
         3 => prop::sample::select(&[Action::Expire, Action::Lapse, Action::Force][..]),
+        1 => prop::sample::select(&[Action::Restart, Action::Flush][..]),
+        3 => Just(Action::EndGrace),
+        4 => any::<bool>().prop_map(Action::Reclaim),
     ];
     let outcome = TestRunner::new(crate::seeded::seeded(64)).run(
-        &prop::collection::vec((0..CLIENTS, action), 1..50),
+        &prop::collection::vec((0..CLIENTS, action), 1..60),
         |steps| {
             redis.run(&["FLUSHALL"]);
             notices.0.lock().clear();

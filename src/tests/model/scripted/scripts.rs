@@ -10,6 +10,7 @@ use testkit::Server;
 
 use super::{code, pick, seeds, send};
 use crate::backend::scripted::{Codec, Node};
+use crate::protocol::grace::{DEFAULT_GRACE, Look};
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{Outcome, Reply};
@@ -24,7 +25,7 @@ const CLOCK: &str = include_str!("clock.lua");
 /// In the year 2100.
 const START_MICROS: u64 = 4_102_444_800_000_000;
 
-/// The last client does not listen.
+/// The first client keeps no grace, and the last does not listen.
 const CLIENTS: usize = 3;
 
 /// Makes requests that are mostly about holds that were granted, whether or not they still stand.
@@ -47,7 +48,7 @@ impl Requests {
         self.clients[client].make(u64::from(serial) * 3 + mode as u64, flags, None)
     }
 
-    fn next(&mut self, client: usize, choice: u8) -> Request {
+    fn next(&mut self, client: usize, choice: u8, clock: u64) -> Request {
         let key = pick(&mut self.random, &self.keys);
         let mode = pick(&mut self.random, &[Mode::Write, Mode::Write, Mode::Read, Mode::Permit]);
         let token = self.token(client, mode);
@@ -58,6 +59,7 @@ impl Requests {
         let lease = Duration::from_millis(pick(random, &[50, 2_000, 30_000]));
         let retention = Retention { short: lease / 2, long: lease * 2 };
         let (has_details, lingers) = (random.bool(), random.bool());
+        let confirmed = pick(random, &[grant.fence, clock, clock]);
         self.made += 1;
         let op = match choice {
             0..=7 => {
@@ -66,11 +68,11 @@ impl Requests {
                 Op::Acquire { token, mode, lease, wait, lingers }
             }
             8 => Op::Release { token, has_details, confirmed: None },
-            9..=11 => Op::Release { token: grant.token, has_details, confirmed: None },
+            9..=11 => Op::Release { token: grant.token, has_details, confirmed: Some(confirmed) },
             12 | 13 => Op::Renew { grant, lease, has_details, lingers },
             14 => Op::Convert { grant, to: pick(random, &[Mode::Read, Mode::Write]) },
             15 => {
-                let purpose = pick(random, &[Transfer::Park, Transfer::Detach]);
+                let purpose = pick(random, &[Transfer::Park, Transfer::Detach, Transfer::Resume]);
                 Op::Transfer { grant, to: token, lease, purpose, has_details }
             }
             16 => Op::RaiseFence { token: grant.token, fence: grant.fence + 5 },
@@ -82,14 +84,14 @@ impl Requests {
                 let changes = Changes { sequence: self.made, age: lease, lease, added, removed };
                 Op::Describe { token: grant.token, changes: Arc::new(changes) }
             }
-            18 => Op::Complete { grant, remember: lease, retention, has_details, confirmed: 0 },
+            18 => Op::Complete { grant, remember: lease, retention, has_details, confirmed },
             19 => {
                 let actions = [RecordAction::Read, RecordAction::Keep, RecordAction::Remove];
                 Op::Record { action: pick(random, &actions), known: Some(grant.fence), retention }
             }
             20 | 21 => Op::Inspect,
             22 => Op::ForceUnlock { version: self.versions.get(&key).cloned().unwrap_or_default() },
-            23 => Op::Reclaim { grant, lease, confirmed: START_MICROS, any_fence: random.bool() },
+            23..=25 => Op::Reclaim { grant, lease, confirmed, any_fence: random.bool() },
             _ => {
                 let actions = [ArrayAction::Open, ArrayAction::Read, ArrayAction::Remove];
                 Op::Array { action: pick(random, &actions), count: random.u32(1..3) }
@@ -164,19 +166,41 @@ fn assert_same_data(node: &mut Node, real: &mut Connection, clock: u64, seed: u6
     }
 }
 
+/// Removes the record of the grace from both servers, and with it about half of the other keys.
+fn lose_data(
+    node: &mut Node,
+    real: &mut Connection,
+    names: &Namespace,
+    random: &mut Rng,
+    clock: u64,
+) {
+    let mut keys = node.data().keys(clock);
+    keys.retain(|key| *key == names.grace_record(0) || (key != b"lock:foreign" && random.bool()));
+    for key in keys {
+        node.data_mut().remove(&key);
+        send(real, &[b"DEL", &key]).unwrap();
+    }
+}
+
 #[test]
 fn scripts_agree_with_a_real_server() {
     let (server, names) = (Server::start(), Namespace::new(b"lock:"));
     let clients: Vec<_> = (1..=CLIENTS).map(|id| Tokens::with_id(id as u128, "test")).collect();
+    let grace_of = |client: &Tokens| match client.client_id() == clients[0].client_id() {
+        true => Duration::ZERO,
+        false => DEFAULT_GRACE,
+    };
     let codecs: Vec<_> =
-        clients.iter().map(|it| Codec::new(&names, it.client_id(), Duration::ZERO)).collect();
+        clients.iter().map(|it| Codec::new(&names, it.client_id(), grace_of(it))).collect();
     let (mut real, mut subscriber) = (server.connection().unwrap(), server.connection().unwrap());
     let mut subscriber = subscriber.as_pubsub();
     codecs[..CLIENTS - 1].iter().for_each(|codec| subscriber.subscribe(codec.channel()).unwrap());
     let (mut succeeded, mut message_count, mut error_count) = (BTreeSet::<Kind>::new(), 0, 0);
+    let mut in_grace = BTreeSet::new();
 
     for seed in seeds(12) {
         let (mut node, mut clock) = (Node::new(names.clone()), START_MICROS);
+        clients.iter().for_each(|it| node.add_client(it.client_id(), &names, grace_of(it)));
         clients[..CLIENTS - 1].iter().for_each(|it| node.set_listening(it.client_id(), true));
         let keys =
             ["a", "b", "a", "b", "a", "foreign"].map(|it| names.lock(it.as_bytes()).unwrap());
@@ -195,12 +219,34 @@ fn scripts_agree_with_a_real_server() {
             made,
         };
 
+        let (mut began, mut grace_ends) = (None, 0);
+
         for step in 0..200 {
             let random = &mut requests.random;
+            if step % 25 == 10 {
+                lose_data(&mut node, &mut real, &names, random, clock);
+            }
+            if step % 25 == 10 || random.u8(..10) == 0 {
+                let (length, identifies) = (DEFAULT_GRACE, random.bool());
+                let prolongs = Duration::from_secs(random.u64(..2));
+                let look = Look {
+                    length,
+                    replaces: began.filter(|_| random.u8(..4) == 0),
+                    prolongs,
+                    identifies,
+                };
+                let found = node.look(clients[1].client_id(), look, clock).unwrap();
+                let expected = codecs[1].look(look, |script, keys, arguments| {
+                    eval(&mut real, script.source, keys, arguments, clock)
+                });
+                assert_eq!(format!("{:?}", Some(found)), format!("{expected:?}"), "{seed}/{step}");
+                (began, grace_ends) = (Some(found.began), found.ends);
+            }
             clock += pick(random, &[0, 0, 1, 999, 1_000, 50_000, 50_000, 1_000_000, 2_500_000]);
             let (client, choice, size) =
-                (random.usize(..CLIENTS), random.u8(..25), random.u8(1..4));
-            let mut batch: Vec<_> = (0..size).map(|_| requests.next(client, choice)).collect();
+                (random.usize(..CLIENTS), random.u8(..27), random.u8(1..4));
+            let mut batch: Vec<_> =
+                (0..size).map(|_| requests.next(client, choice, clock)).collect();
             let kind = batch[0].op.kind();
             batch.retain(|request| request.op.kind() == kind);
 
@@ -212,6 +258,11 @@ fn scripts_agree_with_a_real_server() {
             for (request, outcome) in batch.iter().zip(&found) {
                 requests.learn(request, outcome);
                 match outcome {
+                    Ok(Reply::Recovering(_)) => _ = in_grace.insert(kind),
+                    Ok(Reply::Confirmed(_)) if kind == Kind::Reclaim && clock < grace_ends => {
+                        in_grace.insert(kind);
+                        succeeded.insert(kind);
+                    }
                     Ok(Reply::NotHeld | Reply::Outdated | Reply::Busy(_) | Reply::Record(None)) => {
                     }
                     Ok(_) => _ = succeeded.insert(kind),
@@ -233,5 +284,15 @@ fn scripts_agree_with_a_real_server() {
         message_count += published.len();
     }
     assert_eq!(succeeded.len(), Kind::Array as usize + 1, "only {succeeded:?} ever succeeded");
+    let expected = [
+        Kind::Reclaim,
+        Kind::Release,
+        Kind::Transfer,
+        Kind::Convert,
+        Kind::Acquire,
+        Kind::Record,
+        Kind::ForceUnlock,
+    ];
+    assert_eq!(in_grace, expected.into(), "these kinds met a grace");
     assert!(message_count > 0 && error_count > 0);
 }
