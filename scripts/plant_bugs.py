@@ -50,8 +50,8 @@ BUGS = [
     Bug(
         "old-hand-over-trusted",
         "src/state/acquire.rs",
-        "self.newest(request).filter(",
-        "(if BUG { self.sent } else { self.newest(request) }).filter(",
+        "let asked = self.newest(request)?",
+        "let asked = (if BUG { self.sent } else { self.newest(request) })?",
     ),
     Bug(
         "recall-ignored",
@@ -222,6 +222,72 @@ BUGS = [
         "src/multi.rs",
         "members[busy..].fill_with(|| None);",
         "if !BUG { members[busy..].fill_with(|| None); }",
+    ),
+    Bug(
+        "reclaim-after-grace",
+        "lua/lib/recovery.lua",
+        "return grace_left() and (grace_length",
+        "return (grace_left() or BUG) and (grace_length",
+    ),
+    Bug(
+        "reclaim-past-later-grant",
+        "lua/lib/recovery.lua",
+        "(last_grant() <= tonumber(confirmed)",
+        "(BUG or last_grant() <= tonumber(confirmed)",
+    ),
+    Bug(
+        "hand-over-in-grace",
+        "lua/lib/grant.lua",
+        "elseif grace_left() then",
+        "elseif not BUG and grace_left() then",
+    ),
+    Bug(
+        "free-lock-granted-in-grace",
+        "lua/acquire_fast.lua",
+        "if lease and not grace_left() then",
+        "if lease and (not grace_left() or BUG) then",
+    ),
+    Bug(
+        "restart-begins-no-grace",
+        "lua/look.lua",
+        "local is_other_run = ",
+        "local is_other_run = not BUG and ",
+    ),
+    Bug(
+        "record-lacks-identity",
+        "lua/lib/grace.lua",
+        "local run, history = identify()",
+        "local run, history = identify() if BUG then run, history = '', '' end",
+    ),
+    Bug(
+        "clock-step-begins-no-grace",
+        "src/backend/grace_watch.rs",
+        "if stake >= Stake::Holds &&",
+        "if !BUG && stake >= Stake::Holds &&",
+    ),
+    Bug(
+        "reclaim-awaits-renewal",
+        "src/state/recovery.rs",
+        "find(|hold| !hold.holders.is_empty())",
+        "find(|hold| !BUG && !hold.holders.is_empty())",
+    ),
+    Bug(
+        "renewal-gives-up-in-grace",
+        "src/state/answers.rs",
+        "&& cx.config.reclaims",
+        "&& cx.config.reclaims && !BUG",
+    ),
+    Bug(
+        "completion-not-repeated",
+        "src/state/recent.rs",
+        "Op::Complete { .. } => self.completions",
+        "Op::Complete { .. } if !BUG => self.completions",
+    ),
+    Bug(
+        "old-server-trusted",
+        "src/state/context.rs",
+        "Some(sent) < self.recovery.changed_at",
+        "!BUG && Some(sent) < self.recovery.changed_at",
     ),
 ]
 

@@ -47,7 +47,11 @@ impl LookSchedule {
     }
 
     /// Returns the look that is due, if one is, and when to call this again.
-    pub(crate) fn poll(&mut self, situation: Situation, now: Instant) -> (Option<DueLook>, Duration) {
+    pub(crate) fn poll(
+        &mut self,
+        situation: Situation,
+        now: Instant,
+    ) -> (Option<DueLook>, Duration) {
         let Situation { stake, grace_left, owes_look, is_connected, patience } = situation;
         let is_urgent =
             owes_look || grace_left.is_some_and(|left| left.is_zero() || stake == Stake::Backlog);

@@ -155,7 +155,10 @@ impl Op {
     /// knowing, and hands nothing over.
     pub(crate) fn needs_look(&self) -> bool {
         self.can_grant()
-            || matches!(self.kind(), Kind::Reclaim | Kind::Complete | Kind::Record | Kind::ForceUnlock)
+            || matches!(
+                self.kind(),
+                Kind::Reclaim | Kind::Complete | Kind::Record | Kind::ForceUnlock
+            )
     }
 
     pub(crate) fn kind(&self) -> Kind {

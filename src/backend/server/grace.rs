@@ -11,7 +11,9 @@ use super::connection::Connection;
 use super::fault::Fault;
 use super::node::Node;
 use super::wire::{self, Verdicts};
-use crate::backend::look_schedule::{DueLook, LOOK_INTERVAL, LookSchedule, RETRY_INTERVAL, Situation};
+use crate::backend::look_schedule::{
+    DueLook, LOOK_INTERVAL, LookSchedule, RETRY_INTERVAL, Situation,
+};
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::protocol::grace::{DEFAULT_GRACE, Gate, Stake};

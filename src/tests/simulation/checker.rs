@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
 
-use super::excuses::Excuses;
+use super::excuses::{Excuse, Excuses};
+use super::grace::Graces;
 use super::order::Order;
 use super::plan::{Feature, Features, MILLI, Micros, Plan, SECOND};
-use super::process::{TokenId, lock_of, token_id};
+use super::process::{TokenId, lock_of, names, token_id};
 use super::server::is_counter;
 use super::world::{Event, World, trace};
 use crate::error::{Error, ErrorKind};
@@ -39,7 +40,11 @@ pub struct Call {
     /// Its deadline at its last audit.
     pub audited_until: Option<Instant>,
     pub is_lost: bool,
-    pub was_excused: bool,
+    pub is_converting: bool,
+    /// The guards that `lock_many` gave with it, which are lost together.
+    pub group: Vec<u64>,
+    /// Why it was allowed to overlap with another.
+    pub excuse: Option<Excuse>,
 }
 
 impl Call {
@@ -53,7 +58,7 @@ impl Call {
         self.mode == other.mode && self.mode != Mode::Write
     }
 
-    fn nests_with(&self, other: &Self) -> bool {
+    pub fn nests_with(&self, other: &Self) -> bool {
         self.owner.is_some() && (self.client, self.owner) == (other.client, other.owner)
     }
 }
@@ -72,12 +77,13 @@ struct History {
 pub struct Checker {
     pub calls: BTreeMap<u64, Call>,
     pub excuses: Excuses,
+    pub graces: Graces,
     pub order: Order,
     pub stepped_back: Micros,
     /// A call that starts later has met no fault.
     pub disturbed_until: Micros,
-    /// Until when the job is on record as done.
-    pub done_until: Micros,
+    /// Until when the job is on record as done, and which client did it.
+    done: (Micros, usize),
     record_fence: u64,
     locks: Vec<History>,
     /// The holds that have had a guard, and whether the first was renewed.
@@ -112,6 +118,7 @@ impl World {
     /// Takes note of new grants and losses, and checks exclusion and permits.
     pub fn check_guards(&mut self) {
         let (mut granted, mut held) = (SmallVec::<[u64; 8]>::new(), SmallVec::<[u64; 8]>::new());
+        let mut lost = Vec::new();
         for (&id, call) in &mut self.checker.calls {
             self.clients[call.client].show_clock(self.now);
             if call.state.is_held() {
@@ -129,6 +136,14 @@ impl World {
                 history.busy_until = history.busy_until.max(self.now + 60 * MILLI);
                 let must_last = call.is_renewed && call.since >= self.checker.disturbed_until;
                 assert!(!must_last, "a renewed hold was lost with no fault: guard {id}, {loss:?}");
+                lost.push((id, loss, call.is_renewed));
+            }
+        }
+        for (id, loss, is_renewed) in lost {
+            match loss {
+                Loss::Removed => self.check_removal(id),
+                Loss::Expired if is_renewed => self.check_expiry(id),
+                _ => {}
             }
         }
         // Guards that nest in a resumed one have its fence, so they come after it.
@@ -156,7 +171,8 @@ impl World {
     fn check_exclusion(&mut self, held: &[u64]) {
         // An excuse takes a look at the servers, so it is sought only when it is needed.
         if self.conflict(held).is_some() {
-            let held: Vec<_> = held.iter().copied().filter(|&id| !self.excuses(id)).collect();
+            let held: Vec<_> =
+                held.iter().copied().filter(|&id| !self.excuses_overlap(id)).collect();
             self.conflict(&held).inspect(|conflict| panic!("{conflict}"));
         }
     }
@@ -183,11 +199,12 @@ impl World {
         let call = &self.checker.calls[&id];
         let History { highest_fence, highest_write_fence, .. } = self.checker.locks[call.lock];
         let floor = if call.mode == Mode::Write { highest_fence + 1 } else { highest_write_fence };
-        assert!(
-            fence >= floor || self.excuses_fence(id, fence),
-            "a fence fell: guard {id} has {fence}, under {floor}"
-        );
-        self.totals.excused_fences += u64::from(fence < floor);
+        if fence < floor {
+            let excuse = self.fence_excuse(id, fence);
+            let excuse = excuse
+                .unwrap_or_else(|| panic!("a fence fell: guard {id} has {fence}, under {floor}"));
+            self.totals.excused.fences.add(excuse);
+        }
         let History { highest_fence, highest_write_fence, .. } = &mut self.checker.locks[call.lock];
         *highest_fence = fence.max(*highest_fence);
         if call.mode == Mode::Write {
@@ -209,13 +226,11 @@ impl World {
         process.show_clock(self.now);
         call.state.is_held().then_some(())?;
         let last_moment = process.true_time(call.state.valid_until()) - 1;
-        let (lock, mode, token) = (call.lock, call.mode, call.token?);
+        let (lock, token) = (call.lock, call.token?);
         assert!(self.is_backed(id), "a guard outlasts its hold: guard {id}");
         // A later renewal could mend this before it shows, but the guard must not need one.
         if self.servers.len() == 1 && !self.was_struck(id) {
-            let server = &mut self.servers[0];
-            let lasts = server.has_key_at(lock, last_moment)
-                && (mode == Mode::Write || server.has_hold_at(lock, token, self.now, last_moment));
+            let lasts = self.servers[0].has_hold_at(lock, token, self.now, last_moment);
             assert!(lasts, "a guard outlasts its key: guard {id}");
         }
         Some(last_moment)
@@ -224,7 +239,9 @@ impl World {
     /// Checks the error of a call that began at `since`.
     pub fn check_error(&self, error: &Error, since: Micros) {
         let is_fair = match error.kind() {
-            ErrorKind::Unavailable | ErrorKind::Overloaded => since < self.checker.disturbed_until,
+            ErrorKind::Unavailable | ErrorKind::Overloaded | ErrorKind::Recovering => {
+                since < self.checker.disturbed_until
+            }
             kind => matches!(kind, ErrorKind::Lost | ErrorKind::Deadlock | ErrorKind::Invalid),
         };
         assert!(is_fair, "a call failed with no fault: {:?}, {error}", error.kind());
@@ -250,7 +267,10 @@ impl World {
                 if !is_rushed {
                     self.check_error(error, self.now);
                 }
-                matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded)
+                matches!(
+                    error.kind(),
+                    ErrorKind::Unavailable | ErrorKind::Overloaded | ErrorKind::Recovering
+                )
             }
         };
         assert!(has_reason, "a waiter is turned away: guard {id}, {policy:?}, {verdict:?}");
@@ -262,9 +282,12 @@ impl World {
     }
 
     /// Checks that the job is not on record as done, now that an attempt at it is due.
-    pub fn check_due(&self, id: u64) {
-        let is_due = self.now >= self.checker.done_until;
-        assert!(is_due || self.was_struck(id), "a job that is done is due");
+    pub fn check_due(&mut self, id: u64) {
+        let (done_until, client) = self.checker.done;
+        if self.now < done_until {
+            let excuse = self.record_excuse(client).or(self.excuse_of(id));
+            self.totals.excused.jobs.add(excuse.expect("a job that is done is due"));
+        }
     }
 
     /// Checks that a hold with no guard is given up as soon as its client hears of a recall.
@@ -331,8 +354,11 @@ impl World {
                 if self.checker.record_fence < grant.fence =>
             {
                 self.checker.record_fence = grant.fence;
-                self.checker.done_until =
-                    (self.now + remember.as_micros() as Micros).saturating_sub(2 * MILLI);
+                self.checker.excuses.note_new_record();
+                // A client that writes the record again counts what is left on its own clock.
+                let remember = remember.as_micros() as Micros * 99 / 100;
+                let until = (self.now + remember).saturating_sub(2 * MILLI);
+                self.checker.done = (until, token_id(&grant.token).0);
             }
             _ => {}
         }
@@ -353,7 +379,8 @@ impl World {
                 assert!(is_clean, "something is left behind: {seen:?}");
             }
             for key in server.keys(self.now + self.checker.stepped_back + 20 * SECOND) {
-                assert!(is_counter(&key), "a key never expires: {}", key.escape_ascii());
+                let may_stay = is_counter(&key) || key == names().grace_record(0);
+                assert!(may_stay, "a key never expires: {}", key.escape_ascii());
             }
         }
     }
@@ -416,7 +443,7 @@ impl World {
     pub fn note_end(&mut self, id: u64) {
         let Some(call) = self.checker.calls.remove(&id) else { return };
         trace!(self, "guard {id} is dropped");
-        self.totals.excused += u64::from(call.was_excused);
+        call.excuse.into_iter().for_each(|excuse| self.totals.excused.overlaps.add(excuse));
         if call.token.is_some() {
             let until = &mut self.checker.locks[call.lock].busy_until;
             *until = self.now.max(*until);

@@ -6,6 +6,8 @@ mod checker;
 mod excuses;
 mod exhaustive;
 mod faults;
+mod grace;
+mod link;
 mod network;
 mod order;
 mod plan;
@@ -20,20 +22,24 @@ mod world;
 
 use std::time::{Duration, Instant};
 
-use plan::FIRST_MIXED_SEED;
+use plan::{FIRST_MIXED_SEED, Kind};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// How many seeds run in CI.
+/// How many seeds run in CI at least.
 const FIXED_SEEDS: u64 = FIRST_MIXED_SEED + 4;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
 #[test]
 fn fixed_seeds_keep_every_invariant() {
-    let report =
-        run::run_many(0, 1, |seed, report| seed >= FIXED_SEEDS || !report.failed_seeds.is_empty());
+    // Any change to the library changes what the seeds do, and may leave a rare pair for later ones.
+    let spares = (FIXED_SEEDS..4 * FIXED_SEEDS).filter(|&seed| Kind::of(seed) == Kind::Short);
+    let report = run::run_many((0..FIXED_SEEDS).chain(spares), 1, |seed, report| {
+        (seed >= FIXED_SEEDS && report.totals.missed_pairs().is_empty())
+            || !report.failed_seeds.is_empty()
+    });
     println!("\n{report}");
     report.check();
 }
@@ -60,7 +66,7 @@ fn long_run() {
     let first = setting("SIMULATION_FIRST_SEED").unwrap_or(FIXED_SEEDS);
     let (start, threads) = (Instant::now(), std::thread::available_parallelism().unwrap().get());
     let mut next_progress = PROGRESS_INTERVAL;
-    let report = run::run_many(first, threads, |_, report| {
+    let report = run::run_many(first.., threads, |_, report| {
         if start.elapsed() >= next_progress {
             next_progress += PROGRESS_INTERVAL;
             println!("after {:.0?}: {}", start.elapsed(), report.progress());

@@ -10,19 +10,23 @@ use super::server::needs_subscription;
 use super::world::{ClientEvent, Event, World, trace};
 use crate::backend::quorum::vote::{Decision, Patience, Vote};
 use crate::error::Error;
+use crate::protocol::grace::Gate;
 use crate::protocol::reply::{Failure, Notice, Outcome};
-use crate::protocol::request::Request;
+use crate::protocol::request::{Kind, Request};
 
-const TIMEOUT: Micros = RESPONSE_TIMEOUT.as_micros() as Micros;
+pub const TIMEOUT: Micros = RESPONSE_TIMEOUT.as_micros() as Micros;
 const LONGEST_DELAY: Micros = 6 * SECOND;
 
 /// Requests of one kind on their way to one server.
 #[derive(Clone)]
 pub struct Batch {
-    client: usize,
-    server: usize,
+    pub client: usize,
+    pub server: usize,
+    /// The run of the server that its connection leads to.
+    pub run: u64,
+    pub gate: Gate,
+    pub requests: Rc<[Request]>,
     is_subscribed: bool,
-    requests: Rc<[Request]>,
 }
 
 /// A batch that waits for the answers of the servers, of which there may be just one.
@@ -58,14 +62,20 @@ impl World {
     }
 
     pub fn serve(&mut self, batch: Batch, round: Option<u64>) {
-        let Batch { client, server, is_subscribed, ref requests } = batch;
-        if !self.can_reach(client, server) {
-            return self.fail(&batch, round, self.now < self.servers[server].down_until);
+        let Batch { client, server, run, gate, is_subscribed, ref requests } = batch;
+        if !self.can_reach(client, server) || run != self.servers[server].run {
+            return self.fail(&batch, round, self.can_be_refused(server, run));
         }
         self.note_expiries();
-        let id = &self.clients[client].id;
-        let (outcomes, messages) =
-            self.servers[server].serve(id, is_subscribed, requests, self.now);
+        self.note_contact(server);
+        let serve = |world: &mut Self| {
+            let id = &world.clients[client].id;
+            world.servers[server].serve(id, is_subscribed, gate, requests, world.now)
+        };
+        let (outcomes, messages) = match requests[0].op.kind() {
+            Kind::Reclaim => self.watch_reclaims(server, requests, serve),
+            _ => serve(self),
+        };
         for (request, outcome) in requests.iter().zip(&outcomes) {
             trace!(
                 self,
@@ -73,9 +83,10 @@ impl World {
             );
             self.note_served(request, outcome);
         }
+        self.check_grace(server, requests, &outcomes, &messages);
         self.check_service(requests, &outcomes, &messages);
         messages.into_iter().for_each(|notice| self.publish(notice));
-        let (Some(round), lock) = (round, lock_of(&requests[0].key)) else { return };
+        let (Some(round), lock) = (round, Some(lock_of(&requests[0].key))) else { return };
         if self.strikes_packet(Fault::ReplyLost, client, lock) {
             return self.fail(&batch, Some(round), false);
         }
@@ -136,18 +147,20 @@ impl World {
         let id = self.serial();
         for server in 0..self.servers.len() {
             let sent = vote.as_ref().map_or(requests.clone(), |it| it.requests_for(server).into());
-            if sent.iter().any(needs_subscription) && self.can_reach(client, server) {
-                self.servers[server].set_listening(&self.clients[client].id, true);
-            }
-            let is_subscribed = self.servers[server].is_listening(&self.clients[client].id);
-            self.carry(Batch { client, server, is_subscribed, requests: sent }, id);
+            let (run, gate, is_subscribed) = (0, Gate::Open, false);
+            self.dispatch(Batch { client, server, run, gate, is_subscribed, requests: sent }, id);
         }
         let (vote, ballots) = (vote.map(Rc::new), vec![None; self.servers.len()]);
         self.rounds.insert(id, Round { client, requests, vote, ballots, is_closed: false });
     }
 
-    fn carry(&mut self, batch: Batch, round: u64) {
-        let (client, lock) = (batch.client, lock_of(&batch.requests[0].key));
+    pub fn carry(&mut self, mut batch: Batch, round: u64) {
+        let (client, server) = (batch.client, batch.server);
+        let lock = Some(lock_of(&batch.requests[0].key));
+        if batch.requests.iter().any(needs_subscription) && self.can_reach(client, server) {
+            self.servers[server].set_listening(&self.clients[client].id, true);
+        }
+        batch.is_subscribed = self.servers[server].is_listening(&self.clients[client].id);
         if self.strikes_packet(Fault::RequestLost, client, lock) {
             return self.fail(&batch, Some(round), false);
         }
@@ -164,7 +177,7 @@ impl World {
     }
 
     pub fn publish(&mut self, notice: Notice) {
-        let (client, lock) = (token_id(&notice.token).0, lock_of(&notice.key));
+        let (client, lock) = (token_id(&notice.token).0, Some(lock_of(&notice.key)));
         if self.strikes_packet(Fault::MessageRepeated, client, lock) {
             let delay = up_to(&mut self.rng, LONGEST_DELAY);
             self.tell(client, delay, ClientEvent::Message(notice.clone()));
@@ -176,21 +189,38 @@ impl World {
     }
 
     /// Ends a batch with no answer: it is refused, or its connection is reset, or it times out.
-    fn fail(&mut self, batch: &Batch, round: Option<u64>, is_refused: bool) {
+    pub fn fail(&mut self, batch: &Batch, round: Option<u64>, is_refused: bool) {
         let Some(round) = round else { return };
-        let delay = if is_refused || self.rng.bool() { self.plan.latency } else { TIMEOUT };
+        let delay = self.time_to_fail(is_refused);
         let failure = Failure { error: Error::silence(), may_have_run: !is_refused };
         let (server, outcomes) = (batch.server, vec![Err(failure); batch.requests.len()]);
         self.tell(batch.client, delay, ClientEvent::Answer { round, server, outcomes });
     }
 
-    fn delay(&mut self, lateness: Fault, client: usize, lock: usize) -> Micros {
-        let usual = self.rng.u64(self.plan.latency / 4..=self.plan.latency);
-        let is_late = self.strikes_packet(lateness, client, lock);
-        usual + if is_late { up_to(&mut self.rng, LONGEST_DELAY) } else { 0 }
+    pub fn time_to_fail(&mut self, is_refused: bool) -> Micros {
+        if is_refused || self.rng.bool() { self.plan.latency } else { TIMEOUT }
     }
 
-    fn can_reach(&self, client: usize, server: usize) -> bool {
+    /// Whether a packet that a server does not take is refused at once.
+    pub fn can_be_refused(&self, server: usize, run: u64) -> bool {
+        self.now < self.servers[server].down_until || run != self.servers[server].run
+    }
+
+    /// How long a packet takes. A look is about no lock.
+    pub fn delay(&mut self, lateness: Fault, client: usize, lock: Option<usize>) -> Micros {
+        let usual = self.rng.u64(self.plan.latency / 4..=self.plan.latency);
+        if !self.strikes_packet(lateness, client, lock) {
+            return usual;
+        }
+        let delay = usual + up_to(&mut self.rng, LONGEST_DELAY);
+        // A request is sent again meanwhile, but a late answer or message can still make a guard.
+        if lateness != Fault::RequestLate {
+            self.hinder(client, delay);
+        }
+        delay
+    }
+
+    pub fn can_reach(&self, client: usize, server: usize) -> bool {
         let cut_until = self.cuts.get(&(client, server)).copied().unwrap_or(0);
         self.now >= cut_until.max(self.servers[server].down_until)
     }

@@ -205,7 +205,12 @@ impl World {
             panic!("a task passes an earlier one of its client: guard {id} before {other}");
         }
         if let Some((&next, head)) = waiting.next().filter(|_| call.hold.mode == Mode::Read) {
-            let is_left_out = turn_began.is_none() && next < made && head.hold == call.hold;
+            // It may have come in with a later task of its owner, which the hold was asked for.
+            let is_sibling = |(&other, it): (&u64, &Call)| other > id && it.nests_with(call);
+            let is_left_out = turn_began.is_none()
+                && next < made
+                && head.hold == call.hold
+                && !self.checker.calls.iter().any(is_sibling);
             assert!(!is_left_out, "a reader at the head of its client is left out: guard {next}");
         }
         if let Some((began, serial)) = turn_began {

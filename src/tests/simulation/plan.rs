@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::protocol::grace::{DEFAULT_GRACE, Gate};
+
 /// True time since the start of a run.
 pub type Micros = u64;
 pub const MILLI: Micros = 1000;
@@ -25,7 +27,7 @@ listed!(Feature: Turns Readers Linger Owners MaxHold FixedLease TimedWait Cancel
 
 listed!(Fault: RequestLost RequestLate RequestRepeated ReplyLost ReplyLate MessageLost MessageLate
     MessageRepeated Partition Pause Crash Shutdown ClockRate ClockForward ClockBack Restart Wipe
-    Eviction ForceUnlock Failover);
+    OldSnapshot Flush Failover Eviction ForceUnlock);
 
 impl Fault {
     /// Whether it strikes a packet as that is sent. The others strike at a time of their own.
@@ -34,7 +36,11 @@ impl Fault {
     }
 
     fn loses_data(self) -> bool {
-        matches!(self, Self::Wipe | Self::Eviction | Self::Failover)
+        (Self::Wipe..=Self::Eviction).contains(&self)
+    }
+
+    pub fn begins_grace(self) -> bool {
+        (Self::Restart..=Self::Failover).contains(&self)
     }
 
     pub fn is_of_message(self) -> bool {
@@ -100,6 +106,8 @@ pub struct Plan {
     pub feature_odds: u8,
     /// With none, the run is calm: no call may fail, and no renewed hold may be lost.
     pub faults: Vec<Fault>,
+    /// Whether the clients keep the default grace, or none.
+    pub keeps_grace: bool,
     pub servers: usize,
     pub clients: usize,
     pub tasks_per_client: usize,
@@ -124,6 +132,8 @@ pub struct Plan {
     /// The longest time between two of the other faults.
     pub fault_interval: Micros,
     pub faults_end: Micros,
+    /// Whether further faults are aimed at conversions, tickets and other brief steps.
+    pub aims_faults: bool,
     /// Whether a guard is compared with the servers whenever its deadline moves, which takes time.
     pub audits_each_deadline: bool,
 }
@@ -152,6 +162,7 @@ impl Plan {
         Self {
             feature_odds: 5,
             faults,
+            keeps_grace: rng.u8(..10) > 0,
             servers: if is_quorum { pick(rng, &[3, 3, 5]) } else { 1 },
             clients: rng.usize(2..=4),
             tasks_per_client,
@@ -168,6 +179,7 @@ impl Plan {
             message_odds: 4,
             fault_interval: pick(rng, &[100 * MILLI, 500 * MILLI, 2 * SECOND]),
             faults_end: pick(rng, &[2 * SECOND, 10 * SECOND]),
+            aims_faults: !is_calm,
             audits_each_deadline: true,
             features,
         }
@@ -197,6 +209,7 @@ impl Plan {
             message_odds: pick(rng, &[300, 3000]),
             fault_interval: pick(rng, &[2 * SECOND, 10 * SECOND]),
             faults_end: pick(rng, &[10 * SECOND, 30 * SECOND]),
+            aims_faults: false,
             audits_each_deadline: false,
             ..plan
         }
@@ -222,6 +235,16 @@ impl Plan {
 
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
+    }
+
+    pub fn gate(&self) -> Gate {
+        if self.keeps_grace { Gate::Record(DEFAULT_GRACE) } else { Gate::Open }
+    }
+
+    /// Whether a look after a connection's first can find anything new.
+    pub fn needs_looks(&self) -> bool {
+        self.keeps_grace
+            && self.faults.iter().any(|it| (Fault::ClockForward..=Fault::Failover).contains(it))
     }
 
     pub fn semaphore(&self) -> usize {

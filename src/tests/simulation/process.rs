@@ -3,11 +3,13 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use super::link::Link;
 use super::plan::Micros;
 use crate::backend::Capabilities;
 use crate::clock::{Clock, VIRTUAL_NOW};
 use crate::driver::Table;
 use crate::owner::Owner;
+use crate::protocol::grace::Stake;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::request::Request;
 use crate::protocol::token::{HolderToken, Tokens};
@@ -32,6 +34,8 @@ pub struct Process {
     pub table: Table,
     pub id: String,
     pub owners: [Owner; 2],
+    /// One for each server.
+    pub links: Vec<Link>,
     pub is_alive: bool,
     /// Its tasks end with a shutdown too, but its releases go on.
     pub has_tasks: bool,
@@ -67,6 +71,7 @@ impl Process {
             id: tokens.client_id().to_owned(),
             table: Table::new(Context::new(config, tokens, "simulation", seed)),
             owners: [Owner::new(), Owner::named("request")],
+            links: Vec::new(),
             is_alive: true,
             has_tasks: true,
             paused_until: 0,
@@ -81,6 +86,11 @@ impl Process {
         let instant = *START + Duration::from_micros(self.own_time(now));
         VIRTUAL_NOW.set(instant);
         instant
+    }
+
+    pub fn stake(&mut self, now: Micros) -> Stake {
+        self.table.cx.now = self.show_clock(now);
+        self.table.cx.stake()
     }
 
     /// Makes its clock 1 % slow, which is the danger to a lease, or 1 % fast if it was slow.

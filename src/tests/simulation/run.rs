@@ -50,13 +50,13 @@ pub fn run(seed: u64, is_traced: bool) -> Totals {
     std::mem::take(&mut world.borrow_mut().totals)
 }
 
-/// Runs the seeds from `first` on until `is_enough`, which is told the next seed.
+/// Runs seeds until `is_enough`, which is told the next seed.
 pub fn run_many(
-    first: u64,
+    seeds: impl Iterator<Item = u64> + Send,
     threads: usize,
     is_enough: impl FnMut(u64, &Report) -> bool + Send,
 ) -> Report {
-    let (seeds, report) = (Mutex::new((first.., is_enough)), Mutex::new(Report::default()));
+    let (seeds, report) = (Mutex::new((seeds, is_enough)), Mutex::new(Report::default()));
     let take_seed = || {
         let (seeds, is_enough) = &mut *seeds.lock().unwrap();
         seeds.next().filter(|&seed| !is_enough(seed, &report.lock().unwrap()))

@@ -4,14 +4,20 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use redis::from_redis_value;
+
+use super::grace::GRACE;
 use super::plan::{MILLI, Micros, SECOND};
 use super::process::{TokenId, key, names, token_id};
+use crate::backend::grace_watch::GraceWatch;
 use crate::backend::scripted::{Node, Store};
 use crate::protocol::fence::ServerFence;
+use crate::protocol::grace::{DEFAULT_GRACE, Gate, Look, Sighting, Stake};
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::SHARES;
 use crate::protocol::reply::{Notice, Outcome, Reply, Snapshot};
 use crate::protocol::request::{Mode, Op, Request, Wait};
+use crate::protocol::token::HolderToken;
 
 thread_local! {
     /// To compile the scripts takes longer than a run, so the runs of a thread share interpreters.
@@ -23,15 +29,90 @@ pub struct Server {
     /// What its clock shows at the true time 0.
     pub epoch: Micros,
     pub down_until: Micros,
+    /// Rises with each restart and failover, which end all connections.
+    pub run: u64,
     listeners: BTreeSet<String>,
+    /// The highest fence that its data shows it to have drawn, and when it did.
+    last_grant: (ServerFence, Micros),
 }
+
+/// A server's data at some moment.
+#[derive(Default)]
+pub struct Backup(Store, (ServerFence, Micros));
 
 impl Server {
     pub fn new() -> Self {
         let mut node = SPARE_NODES.with_borrow_mut(Vec::pop).unwrap_or_else(|| Node::new(names()));
         *node.data_mut() = Store::default();
         let epoch = 1_800_000_000 * SECOND;
-        Self { node: Some(node), epoch, down_until: 0, listeners: BTreeSet::new() }
+        Self {
+            node: Some(node),
+            epoch,
+            down_until: 0,
+            run: 0,
+            listeners: BTreeSet::new(),
+            last_grant: (0, 0),
+        }
+    }
+
+    /// Makes it a server that has been in use for an hour.
+    pub fn end_first_grace(&mut self) {
+        let look = GraceWatch::new(DEFAULT_GRACE).look(true, Stake::None);
+        let clock = self.epoch - 3600 * SECOND;
+        self.node().look("operator", look, clock).expect("a look failed");
+    }
+
+    pub fn look(&mut self, client_id: &str, look: Look, now: Micros) -> Sighting {
+        let clock = self.epoch + now;
+        self.node().look(client_id, look, clock).expect("a look failed")
+    }
+
+    /// Whether its record shows a grace that is running.
+    pub fn is_in_grace(&mut self, now: Micros) -> bool {
+        let clock = self.epoch + now;
+        self.data().string(&names().grace_record(0), clock).is_some_and(|record| {
+            let mut times = str::from_utf8(record).unwrap().split(':').skip(1);
+            let mut next = || times.next().unwrap().parse::<u64>().unwrap();
+            clock < (next() + GRACE).max(next())
+        })
+    }
+
+    pub fn begin_new_run(&mut self) {
+        self.run += 1;
+        self.node().begin_new_run();
+    }
+
+    pub fn backup(&mut self) -> Backup {
+        Backup(self.data().clone(), self.last_grant)
+    }
+
+    pub fn restore(&mut self, backup: Backup) {
+        (*self.data(), self.last_grant) = (backup.0, backup.1);
+    }
+
+    pub fn evict(&mut self, key: &[u8]) {
+        self.data().remove(key);
+        self.last_grant.1 *= u64::from(!is_counter(key));
+    }
+
+    pub fn note_grant(&mut self, fence: ServerFence, now: Micros) {
+        if fence > self.last_grant.0 {
+            self.last_grant = (fence, now);
+        }
+    }
+
+    /// When it made the last grant that it remembers.
+    pub fn granted_at(&self) -> Micros {
+        self.last_grant.1
+    }
+
+    /// Whether the token has an entry in one of the lock's queues, even one that has lapsed.
+    pub fn has_queued(&mut self, lock: usize, token: &HolderToken, now: Micros) -> bool {
+        let clock = self.epoch + now;
+        ["queue", "permit-queue"].into_iter().any(|queue| {
+            let words = [b"ZSCORE", &*names().helper(&key(lock), queue), token.as_str().as_bytes()];
+            self.node().command(&words, clock) != Ok(redis::Value::Nil)
+        })
     }
 
     pub fn data(&mut self) -> &mut Store {
@@ -50,7 +131,8 @@ impl Server {
         let (clock, keys) = (self.epoch + now, self.keys(now));
         let with_count = |key: Vec<u8>| {
             let count = str::from_utf8(self.data().string(&key, clock).unwrap()).unwrap();
-            (key, count.parse().unwrap())
+            // A reclaim that raises a counter gives it a fraction.
+            (key, count.split('.').next().unwrap().parse().unwrap())
         };
         keys.into_iter().filter(|key| is_counter(key)).map(with_count).collect()
     }
@@ -69,12 +151,28 @@ impl Server {
         self.data().expiry(key(lock).bytes()).is_some_and(|expiry| clock as i64 <= expiry)
     }
 
-    /// The same for one of the holds that the lock has `now`.
+    /// The last millisecond of a hold that it has now, and whether that is a write hold. The checker
+    /// asks this so often that it reads the keys, and runs no script.
+    pub fn hold(&mut self, lock: usize, token: TokenId, now: Micros) -> Option<(Micros, bool)> {
+        let (key, clock) = (key(lock), self.epoch + now);
+        let is_own =
+            |text: &[u8]| token_id(&HolderToken::new(str::from_utf8(text).unwrap())) == token;
+        let expiry = self.data().expiry(key.bytes())? as u64;
+        let value = self.data().string(key.bytes(), clock)?;
+        if value.starts_with(b"rl1:w") {
+            return is_own(value.splitn(4, |&byte| byte == b':').last()?).then_some((expiry, true));
+        }
+        let words = [b"ZRANGE", &*names().helper(&key, SHARES), b"0", b"-1", b"WITHSCORES"];
+        let shares: Vec<(Vec<u8>, u64)> =
+            from_redis_value(self.node().command(&words, clock).unwrap()).unwrap();
+        let (_, end) =
+            shares.into_iter().find(|(text, end)| is_own(text) && *end >= clock / MILLI)?;
+        Some((end.min(expiry), false))
+    }
+
+    /// Whether a hold that it has `now` will still be there at `time`, if no request comes first.
     pub fn has_hold_at(&mut self, lock: usize, token: TokenId, now: Micros, time: Micros) -> bool {
-        let mut holds = self.snapshot(lock, now).holds.into_iter();
-        let left = holds.find(|it| token_id(&it.token) == token).and_then(|it| it.lease_left);
-        let millis = |time| (self.epoch + time) / MILLI;
-        left.is_some_and(|left| millis(time) <= millis(now) + left.as_millis() as u64)
+        self.hold(lock, token, now).is_some_and(|(end, _)| (self.epoch + time) / MILLI <= end)
     }
 
     pub fn is_listening(&self, client_id: &str) -> bool {
@@ -98,10 +196,12 @@ impl Server {
         &mut self,
         client_id: &str,
         is_subscribed: bool,
+        gate: Gate,
         requests: &[Request],
         now: Micros,
     ) -> (Vec<Outcome>, Vec<Notice>) {
         let clock = self.epoch + now;
+        self.node().set_gate(client_id, gate);
         let outcomes = self.node().serve(client_id, is_subscribed, requests, clock);
         for failure in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
             assert!(failure.error.is_unavailable(), "a script failed: {}", failure.error);
@@ -125,23 +225,23 @@ impl Server {
     }
 
     /// Returns the messages that it published.
-    pub fn force_unlock(&mut self, lock: usize, now: Micros) -> Vec<Notice> {
+    pub fn force_unlock(&mut self, lock: usize, gate: Gate, now: Micros) -> Vec<Notice> {
         let version = self.inspect(lock, now).version;
-        self.ask(lock, Op::ForceUnlock { version }, now).1
+        self.ask(lock, Op::ForceUnlock { version }, gate, now).1
     }
 
     fn snapshot(&mut self, lock: usize, now: Micros) -> Snapshot {
-        match self.ask(lock, Op::Inspect, now).0.pop() {
+        match self.ask(lock, Op::Inspect, Gate::Open, now).0.pop() {
             Some(Ok(Reply::Seen(snapshot))) => *snapshot,
             other => panic!("the lock cannot be inspected: {other:?}"),
         }
     }
 
-    fn ask(&mut self, lock: usize, op: Op, now: Micros) -> (Vec<Outcome>, Vec<Notice>) {
+    fn ask(&mut self, lock: usize, op: Op, gate: Gate, now: Micros) -> (Vec<Outcome>, Vec<Notice>) {
         let (key, sent) = (key(lock), Instant::now());
         let request =
             Request { id: RequestNumber(0), key, op, sent, stale_after: None, is_urgent: false };
-        self.serve("operator", false, &[request], now)
+        self.serve("operator", false, gate, &[request], now)
     }
 
     fn node(&mut self) -> &mut Node {

@@ -115,7 +115,9 @@ impl Task {
             token: None,
             audited_until: None,
             is_lost: false,
-            was_excused: false,
+            is_converting: false,
+            group: Vec::new(),
+            excuse: None,
         };
         world.checker.calls.insert(id, call);
         world.check_guards();
@@ -249,6 +251,7 @@ impl Guard {
     /// From now on, a fault that strikes this guard has met that feature.
     pub fn starts(&self, feature: Feature) {
         self.describe(|call| call.features = call.features.with(feature, true));
+        self.task.world.borrow_mut().aim_at(self.id);
     }
 
     /// Changes what the checker knows of it.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use super::excuses::Excuse;
 use super::plan::{Fault, Feature, Features};
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -16,14 +17,40 @@ pub struct Totals {
     pub after_wait: u64,
     /// Guards that got a hold which their client already had.
     pub local_passes: u64,
-    /// Guards that overlapped with others after a fault had removed their hold.
-    pub excused: u64,
-    /// Fences that fell after a fault: see `excuses_fence`.
-    pub excused_fences: u64,
+    /// Those that a restart, a flush, a failover or a server's first use called for.
+    pub graces: u64,
+    /// Holds that a server had forgotten, and took back.
+    pub reclaims: u64,
+    pub excused: Excused,
     pub faults: BTreeMap<Fault, u64>,
     pub pairs: BTreeSet<(Feature, Fault)>,
     /// Depends on the time and the fence of every grant.
     pub digest: u64,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Excused {
+    /// Guards that were held beside one that they conflict with.
+    pub overlaps: Cases,
+    /// Guards whose hold the server denied, or that ran out though their client could renew.
+    pub losses: Cases,
+    /// Fences that fell.
+    pub fences: Cases,
+    /// Attempts at a job that was done.
+    pub jobs: Cases,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Cases(BTreeMap<Excuse, u64>);
+
+impl Cases {
+    pub fn add(&mut self, excuse: Excuse) {
+        *self.0.entry(excuse).or_default() += 1;
+    }
+
+    fn add_all(&mut self, other: &Self) {
+        other.0.iter().for_each(|(&excuse, count)| *self.0.entry(excuse).or_default() += count);
+    }
 }
 
 impl Totals {
@@ -40,8 +67,12 @@ impl Totals {
         self.server_grants += other.server_grants;
         self.after_wait += other.after_wait;
         self.local_passes += other.local_passes;
-        self.excused += other.excused;
-        self.excused_fences += other.excused_fences;
+        self.graces += other.graces;
+        self.reclaims += other.reclaims;
+        self.excused.overlaps.add_all(&other.excused.overlaps);
+        self.excused.losses.add_all(&other.excused.losses);
+        self.excused.fences.add_all(&other.excused.fences);
+        self.excused.jobs.add_all(&other.excused.jobs);
         self.digest ^= other.digest;
         self.pairs.extend(&other.pairs);
         for (&fault, count) in &other.faults {
@@ -53,12 +84,17 @@ impl Totals {
         self.faults.values().sum()
     }
 
-    /// Fails if the runs were too easy to show anything.
-    pub fn check_coverage(&self) {
+    pub fn missed_pairs(&self) -> Vec<(Feature, Fault)> {
         let with_each_fault = |&feature| Fault::ALL.iter().map(move |&fault| (feature, fault));
         let pairs = Feature::ALL.iter().flat_map(with_each_fault);
-        let missed: Vec<_> = pairs.filter(|pair| !self.pairs.contains(pair)).collect();
+        pairs.filter(|pair| !self.pairs.contains(pair)).collect()
+    }
+
+    /// Fails if the runs were too easy to show anything.
+    pub fn check_coverage(&self) {
+        let missed = self.missed_pairs();
         assert!(missed.is_empty(), "these pairs of feature and fault were not reached: {missed:?}");
+        assert!(self.reclaims > 0, "no hold was reclaimed");
         let is_contended = self.after_wait * 2 >= self.server_grants;
         assert!(is_contended, "fewer than half of the server's grants followed a wait");
     }
@@ -69,7 +105,11 @@ impl fmt::Display for Totals {
         writeln!(f, "{} runs ({} calm), {} steps", self.runs, self.calm_runs, self.steps)?;
         writeln!(f, "{} server grants ({} after a wait)", self.server_grants, self.after_wait)?;
         writeln!(f, "{} local passes", self.local_passes)?;
-        writeln!(f, "{} guards and {} fences excused", self.excused, self.excused_fences)?;
+        writeln!(f, "{} graces, {} holds written back", self.graces, self.reclaims)?;
+        writeln!(f, "overlaps excused: {:?}", self.excused.overlaps.0)?;
+        writeln!(f, "losses excused: {:?}", self.excused.losses.0)?;
+        writeln!(f, "fences excused: {:?}", self.excused.fences.0)?;
+        writeln!(f, "repeated jobs excused: {:?}", self.excused.jobs.0)?;
         writeln!(f, "{} faults: {:?}", self.fault_count(), self.faults)?;
         let pairs = Feature::ALL.len() * Fault::ALL.len();
         write!(f, "{} of {pairs} pairs of feature and fault", self.pairs.len())

@@ -131,7 +131,9 @@ impl Job {
         }
         let mut mode = self.wish.hold.mode;
         for _ in 0..if self.uses(Feature::Conversion) { self.rng.u8(1..=3) } else { 0 } {
+            guard.describe(|call| call.is_converting = true);
             mode = self.convert(&guard, mode).await?;
+            guard.describe(|call| call.is_converting = false);
             self.hold(&guard).await?;
         }
         let keep_for = Duration::from_micros(up_to(&mut self.rng, SECOND));
@@ -163,6 +165,10 @@ impl Job {
         let is_long = self.rng.u32(..self.task.world.borrow().plan.long_odds) == 0;
         let longest = if is_long { 2 * lease.as_micros() as u64 } else { 10 * MILLI };
         self.task.sleep(up_to(&mut self.rng, longest)).await;
+        // A hold that a server has forgotten shows most if it goes on to the end of the grace.
+        if self.task.world.borrow().was_struck(guard.id) && self.rng.u8(..3) > 0 {
+            self.task.sleep(self.rng.u64(..4 * SECOND)).await;
+        }
         Some(())
     }
 
@@ -236,6 +242,8 @@ impl Job {
             members.len() == keys.len() && members.iter().all(Guard::is_held),
             "a member is missing"
         );
+        let group: Vec<_> = members.iter().map(|it| it.id).collect();
+        members.iter().for_each(|it| it.describe(|call| call.group = group.clone()));
         self.hold(&members[0]).await
     }
 
@@ -245,10 +253,14 @@ impl Job {
         let Found::Due(guard) = self.task.allow(job.begin(handle.now(), self.policy)).await? else {
             return None;
         };
-        self.task.world.borrow().check_due(guard.id);
+        self.task.world.borrow_mut().check_due(guard.id);
         self.hold(&guard).await?;
         self.rng.bool().then_some(())?;
-        let remember = Duration::from_micros(up_to(&mut self.rng, SECOND));
+        // Only a record that outlasts a grace shows whether it was written again.
+        let is_long = self.task.world.borrow().plan.needs_looks() && self.rng.bool();
+        let remember =
+            if is_long { self.rng.u64(..10 * SECOND) } else { up_to(&mut self.rng, SECOND) };
+        let remember = Duration::from_micros(remember);
         let retention = once::retention(&handle.config());
         let complete =
             guard.call(|lock, guard, to, cx| lock.complete(guard, remember, retention, to, cx));

@@ -7,13 +7,14 @@ use fastrand::Rng;
 
 use super::agenda::Agenda;
 use super::checker::Checker;
+use super::link::{Link, Looking};
 use super::network::{Batch, Round};
-use super::plan::{Feature, Kind, MILLI, Micros, Plan, SECOND, pick};
+use super::plan::{Fault, Feature, Kind, MILLI, Micros, Plan, SECOND, pick};
 use super::process::{Process, fire_timers, key, lock_of, token_id};
-use super::server::Server;
+use super::server::{Backup, Server};
 use super::totals::Totals;
-use crate::backend::scripted::Store;
 use crate::driver::Table;
+use crate::protocol::grace::Sighting;
 use crate::protocol::reply::{News, Notice, Outcome};
 use crate::protocol::request::Grant;
 use crate::state::{Context, LockState};
@@ -34,12 +35,21 @@ pub enum Event {
         batch: Batch,
         round: Option<u64>,
     },
+    /// The same for a look at the record of the grace.
+    Look {
+        looking: Looking,
+        is_awaited: bool,
+    },
     Client(usize, ClientEvent),
-    Fault,
-    /// A replica with this data takes a server's place.
-    Promotion {
+    /// The next of the run's faults, or with a `target` an extra one for that call.
+    Fault {
+        target: Option<u64>,
+    },
+    /// A server goes back to older data: those of its replica, or of its snapshot.
+    Restore {
+        fault: Fault,
         server: usize,
-        data: Store,
+        backup: Backup,
     },
     /// The checker compares a guard with the servers.
     Audit {
@@ -60,6 +70,11 @@ pub enum ClientEvent {
         round: u64,
         answers: usize,
     },
+    /// The answer to a look, unless that has failed.
+    Sighting(Looking, Option<Sighting>),
+    LookTimer {
+        server: usize,
+    },
     Message(Notice),
     MissedMessages,
     Timer(Micros),
@@ -77,6 +92,8 @@ pub struct World {
     pub rounds: BTreeMap<u64, Round>,
     /// Until when a client cannot reach a server.
     pub cuts: BTreeMap<(usize, usize), Micros>,
+    /// No fault begins a grace before this time, so that most graces run to their ends.
+    pub next_grace: Micros,
     /// Each with its lock, and the fence of the guard that made it.
     pub tickets: Vec<(usize, Grant, i64)>,
     pub checker: Checker,
@@ -106,6 +123,7 @@ impl World {
             clients: Vec::new(),
             rounds: BTreeMap::new(),
             cuts: BTreeMap::new(),
+            next_grace: 0,
             tickets: Vec::new(),
             is_traced,
             changes: 0,
@@ -117,8 +135,11 @@ impl World {
             world.servers.iter_mut().for_each(|it| it.epoch += world.rng.u64(..10 * SECOND));
             world.checker.excuses.has_clock_behind = true;
         }
+        if world.plan.keeps_grace {
+            world.introduce_servers();
+        }
         (0..world.plan.clients).for_each(|_| world.start_client());
-        world.schedule(0, Event::Fault);
+        world.schedule(0, Event::Fault { target: None });
         world
     }
 
@@ -129,7 +150,14 @@ impl World {
         };
         let turn = turn.map(Duration::from_millis);
         let (index, is_quorum) = (self.clients.len(), self.plan.has(Feature::Quorum));
-        self.clients.push(Process::new(index, turn, is_quorum, self.rng.u64(..)));
+        let mut process = Process::new(index, turn, is_quorum, self.rng.u64(..));
+        process.table.cx.config.reclaims = self.plan.keeps_grace;
+        process.links =
+            self.servers.iter().map(|_| Link::new(process.show_clock(self.now))).collect();
+        self.clients.push(process);
+        for server in 0..if self.plan.needs_looks() { self.servers.len() } else { 0 } {
+            self.tell(index, 0, ClientEvent::LookTimer { server });
+        }
         self.tell(index, 0, ClientEvent::Wake);
     }
 
@@ -162,8 +190,9 @@ impl World {
         self.totals.steps += 1;
         match event {
             Event::Request { batch, round } => self.serve(batch, round),
-            Event::Fault => self.strike(),
-            Event::Promotion { server, data } => self.promote(server, data),
+            Event::Fault { target } => self.strike(target),
+            Event::Look { looking, is_awaited } => self.serve_look(looking, is_awaited),
+            Event::Restore { fault, server, backup } => self.restore(fault, server, backup),
             Event::Audit { guard } => self.audit(guard),
             Event::Client(client, event) => return self.deliver(client, event).then_some(client),
         }
@@ -207,7 +236,7 @@ impl World {
         }
     }
 
-    /// Returns whether the client ran.
+    /// Returns whether the client's tasks may have something to do.
     fn deliver(&mut self, client: usize, event: ClientEvent) -> bool {
         let Process { is_alive, paused_until, timer_at, .. } = self.clients[client];
         if !is_alive {
@@ -218,12 +247,21 @@ impl World {
             self.tell(client, delay, event);
             return false;
         }
-        if !matches!(event, ClientEvent::Wake | ClientEvent::Timer(_)) {
+        if let ClientEvent::Answer { .. }
+        | ClientEvent::PatienceEnds { .. }
+        | ClientEvent::Message(_)
+        | ClientEvent::MissedMessages = event
+        {
             trace!(self, "client {client} gets {event:?}");
         }
         match event {
             ClientEvent::Answer { round, server, outcomes } => self.count(round, server, outcomes),
             ClientEvent::PatienceEnds { round, answers } => self.close(round, answers),
+            ClientEvent::Sighting(looking, sighting) => self.observe(looking, sighting),
+            ClientEvent::LookTimer { server } => {
+                self.look_if_due(client, server);
+                return false;
+            }
             ClientEvent::Message(notice) => {
                 self.note_message(&notice);
                 self.apply(client, lock_of(&notice.key), |lock, cx| lock.noticed(&notice, cx));

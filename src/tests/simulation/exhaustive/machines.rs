@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::backend::scripted::Store;
 use crate::error::Error;
+use crate::protocol::grace::Gate;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
 use crate::state::{AcquireSpec, GuardState, HoldSpec, Verdict, WaitPolicy};
@@ -139,8 +140,13 @@ impl Machines {
             panic!("only requests go to the server");
         };
         *self.server.data() = self.stores[from].clone();
-        let (mut outcomes, messages) =
-            self.server.serve(&process(client).id, true, std::slice::from_ref(&request), now);
+        let (mut outcomes, messages) = self.server.serve(
+            &process(client).id,
+            true,
+            Gate::Open,
+            std::slice::from_ref(&request),
+            now,
+        );
         let message = |it: Notice| self.packet(token_id(&it.token).0, Packet::Message(it));
         let mut sent: Vec<_> = messages.into_iter().map(message).collect();
         if let Packet::Request(_) = self.packets[packet].1 {
