@@ -46,7 +46,7 @@ impl HoldForCaller {
         // A suspended tool could neither renew the lock nor report its loss.
         Signals::catch([signals::SIGTSTP])?;
         hold.top_up().await?;
-        let fence = hold.fence().map(|fence| fence.to_string());
+        let fence = hold.guard.fence().map(|fence| fence.to_string());
         exit::deliver(&text::json(&json!({"event": "held", "fence": fence})))?;
 
         let (failure, stop_by) = tokio::select! {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use redlatch::internal::AnyGuard;
 use redlatch::{ErrorKind, Ticket};
 use serde_json::json;
 
@@ -11,7 +12,7 @@ use crate::exit::{self, Failure, Outcome};
 use crate::label::Identity;
 use crate::server::Server;
 use crate::signals::{self, Signals};
-use crate::wait::{Guard, Kind, Wait, Wanted};
+use crate::wait::{Kind, Wait, Wanted};
 use crate::{duration, text};
 
 const DEFAULT_LEASE: &str = "10m";
@@ -57,7 +58,7 @@ impl Acquire {
         };
         let mut signals = Signals::catch(signals::fatal())?;
         let hold = self.wait.take(server, wanted, &mut signals).await?;
-        let Guard::Exclusive(guard) = hold.guard else {
+        let AnyGuard::Mutex(guard) = hold.guard else {
             unreachable!("an exclusive lock was asked for")
         };
         let fence = guard.fence().to_string();

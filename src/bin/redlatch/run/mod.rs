@@ -16,6 +16,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use redlatch::ErrorKind;
+use redlatch::internal::AnyGuard;
 
 use crate::duration::{self, DAY};
 use crate::exit::{Failure, Outcome};
@@ -23,7 +24,7 @@ use crate::label::{self, Identity};
 use crate::server::{self, Server};
 use crate::signals::{self, Signals};
 use crate::text;
-use crate::wait::{self, Cause, Guard, Hold, Kind, Terms, Wait, Wanted};
+use crate::wait::{self, Cause, Hold, Kind, Terms, Wait, Wanted};
 use job::{End, Job};
 use watchdog::Launch;
 
@@ -79,7 +80,7 @@ impl Run {
 
         let mut variables = vec![
             // Under a permit, the fence of an enclosing `run` must not pass for this one's.
-            ("REDLATCH_FENCE", hold.fence().map(|fence| fence.to_string())),
+            ("REDLATCH_FENCE", hold.guard.fence().map(|fence| fence.to_string())),
             (label::REQUEST_ID_VARIABLE, Some(request_id.unwrap_or(label).to_owned())),
         ];
         // An empty one is no secret, and a user who needs no password logs in with it.
@@ -117,11 +118,11 @@ impl Run {
     async fn release(&self, hold: Hold, succeeded: bool) -> Result<(), Failure> {
         let mut consequence = "the lock is left to expire";
         let released = match (hold.guard, self.hold_at_least) {
-            (Guard::Once(guard), _) if succeeded => {
+            (AnyGuard::Once(guard), _) if succeeded => {
                 consequence = "the job may not be on record as done, and may run again";
                 guard.complete().await
             }
-            (Guard::Exclusive(guard), Some(least)) => guard.unlock_after(least).await,
+            (AnyGuard::Mutex(guard), Some(least)) => guard.unlock_after(least).await,
             (guard, _) => guard.unlock().await,
         };
         match released {

@@ -1,10 +1,9 @@
-//! A guard of any kind, as one type.
+//! Taking a hold of any kind, and the times by which the work under it must stop.
 
 use std::time::{Duration, Instant};
 
-use redlatch::{
-    Attempt, Client, Loss, MutexGuard, OnceGuard, Result, RwLockReadGuard, SemaphorePermit,
-};
+use redlatch::internal::AnyGuard;
+use redlatch::{Attempt, Client, Loss, Result};
 use tokio::time::sleep_until;
 
 use super::{Kind, Wanted};
@@ -12,33 +11,9 @@ use super::{Kind, Wanted};
 /// Timers stand still while the host is suspended, so the deadline is looked at this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
-pub enum Guard {
-    Shared(RwLockReadGuard),
-    Exclusive(MutexGuard),
-    Permits(SemaphorePermit),
-    Once(OnceGuard),
-}
-
-macro_rules! any {
-    ($hold:expr, $guard:ident => $call:expr) => {
-        match $hold {
-            Guard::Shared($guard) => $call,
-            Guard::Exclusive($guard) => $call,
-            Guard::Permits($guard) => $call,
-            Guard::Once($guard) => $call,
-        }
-    };
-}
-
-impl Guard {
-    pub async fn unlock(self) -> Result<()> {
-        any!(self, guard => guard.unlock().await)
-    }
-}
-
 /// How a wait ended.
 pub enum Found {
-    Granted(Guard),
+    Granted(AnyGuard),
     Busy,
     /// The job of `--once` is done.
     Done,
@@ -55,7 +30,7 @@ impl Found {
                     Some(Duration::ZERO) => rwlock.try_read().await?,
                     Some(wait) => rwlock.try_read_for(wait).await?,
                 }
-                .map(Guard::Shared)
+                .map(AnyGuard::Read)
             }
             Kind::Exclusive => {
                 let mutex = client.mutex(wanted.name);
@@ -64,7 +39,7 @@ impl Found {
                     Some(Duration::ZERO) => mutex.try_lock().await?,
                     Some(wait) => mutex.try_lock_for(wait).await?,
                 }
-                .map(Guard::Exclusive)
+                .map(AnyGuard::Mutex)
             }
             Kind::Permits { weight, limit } => {
                 let semaphore = client.semaphore(wanted.name, limit);
@@ -73,7 +48,7 @@ impl Found {
                     Some(Duration::ZERO) => semaphore.try_acquire_many(weight).await?,
                     Some(wait) => semaphore.try_acquire_many_for(weight, wait).await?,
                 }
-                .map(Guard::Permits)
+                .map(AnyGuard::Permit)
             }
             Kind::Once { remember } => {
                 let once = client.once(wanted.name, remember);
@@ -83,7 +58,7 @@ impl Found {
                     Some(wait) => once.try_begin_for(wait).await?,
                 };
                 match attempt {
-                    Attempt::Due(guard) => Some(Guard::Once(guard)),
+                    Attempt::Due(guard) => Some(AnyGuard::Once(guard)),
                     Attempt::Done => return Ok(Self::Done),
                     _ => None,
                 }
@@ -94,7 +69,7 @@ impl Found {
 }
 
 pub struct Hold {
-    pub guard: Guard,
+    pub guard: AnyGuard,
     pub client: Client,
     /// No longer than the maximum hold.
     lease: Duration,
@@ -124,7 +99,7 @@ impl Cause {
 }
 
 impl Hold {
-    pub fn new(guard: Guard, client: Client, wanted: &Wanted) -> Self {
+    pub fn new(guard: AnyGuard, client: Client, wanted: &Wanted) -> Self {
         let lease = wanted.max_hold.map_or(wanted.lease, |most| most.min(wanted.lease));
         Self { guard, client, lease, ends_at: wanted.max_hold.map(|most| Instant::now() + most) }
     }
@@ -133,19 +108,9 @@ impl Hold {
     /// about to run out.
     pub async fn top_up(&self) -> Result<()> {
         if self.deadline() < Instant::now() + self.lease.mul_f64(0.9) {
-            any!(&self.guard, guard => guard.extend(self.lease).await)?;
+            self.guard.extend(self.lease).await?;
         }
         Ok(())
-    }
-
-    /// Permits have none.
-    pub fn fence(&self) -> Option<i64> {
-        match &self.guard {
-            Guard::Shared(guard) => Some(guard.fence()),
-            Guard::Exclusive(guard) => Some(guard.fence()),
-            Guard::Once(guard) => Some(guard.fence()),
-            Guard::Permits(_) => None,
-        }
     }
 
     /// How long work is given to stop by itself.
@@ -169,8 +134,8 @@ impl Hold {
             let look_at = (stop_by - self.grace()).min(Instant::now() + LONGEST_SLEEP);
             tokio::select! {
                 biased;
-                () = async { any!(&self.guard, guard => guard.lost().await) } => {
-                    return match any!(&self.guard, guard => guard.loss()) {
+                () = self.guard.lost() => {
+                    return match self.guard.loss() {
                         Some(Loss::MaxHold) => (Cause::MaxHold, stop_by),
                         // A suspension of the host may have brought the deadline forward.
                         Some(Loss::Expired) => (Cause::Gone, self.stop_by()),
@@ -179,7 +144,7 @@ impl Hold {
                 }
                 () = sleep_until(look_at.into()) => {
                     let stop_by = self.stop_by();
-                    let is_lost = any!(&self.guard, guard => guard.loss()).is_some();
+                    let is_lost = self.guard.loss().is_some();
                     if is_lost || stop_by > Instant::now() + self.grace() {
                         continue;
                     }
@@ -192,7 +157,7 @@ impl Hold {
     }
 
     fn deadline(&self) -> Instant {
-        let valid_until = any!(&self.guard, guard => guard.valid_until());
+        let valid_until = self.guard.valid_until();
         self.ends_at.map_or(valid_until, |end| end.min(valid_until))
     }
 }

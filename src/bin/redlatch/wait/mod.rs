@@ -11,7 +11,7 @@ use redlatch::Client;
 use tokio::time::{sleep, timeout};
 
 use hold::Found;
-pub use hold::{Cause, Guard, Hold};
+pub use hold::{Cause, Hold};
 use progress::Progress;
 pub use terms::{Kind, Terms, Wanted};
 
