@@ -98,6 +98,14 @@ impl Backend {
         }
     }
 
+    /// Spares the clients of a new prefix the grace of its first use.
+    pub fn skip_grace(&self, prefix: &str) {
+        match self.servers() {
+            Servers::Cluster(cluster) => cluster.skip_grace(prefix),
+            _ => self.primaries().iter().for_each(|server| server.skip_grace(prefix)),
+        }
+    }
+
     pub fn primaries(&self) -> Vec<&Server> {
         match self.servers() {
             Servers::None => Vec::new(),

@@ -32,6 +32,7 @@ impl Stage {
     pub async fn new(backend: Arc<Backend>) -> Self {
         static STAGES: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("case{}:", STAGES.fetch_add(1, Ordering::Relaxed));
+        backend.skip_grace(&prefix);
         let connect = async |label: &str| {
             let builder = Client::builder().prefix(&prefix).label(label).lease(LONG);
             // Many cases share two cores, and none of them is about timeouts.

@@ -49,10 +49,17 @@ impl Cluster {
     }
 
     fn skip_first_grace(&self) {
-        for node in self.primaries().into_iter().filter(|node| !node.options.has_first_grace) {
+        if !self.nodes[0].options.has_first_grace {
+            self.skip_grace(DEFAULT_PREFIX);
+        }
+    }
+
+    /// Makes each primary one whose grace is over, for clients with this prefix.
+    pub fn skip_grace(&self, prefix: &str) {
+        for node in self.primaries() {
             // Clients keep the record in the node's first slot, in this order.
             let mut slots = (1..=SLOTS).map(|nth| (nth * 10_007 % SLOTS) as u16);
-            let is_taken = |slot| node.try_cmd::<Value>(&grace::skip(DEFAULT_PREFIX, slot)).is_ok();
+            let is_taken = |slot| node.try_cmd::<Value>(&grace::skip(prefix, slot)).is_ok();
             assert!(slots.any(is_taken), "the node has no slot");
         }
     }
