@@ -206,10 +206,9 @@ BUGS = [
     ),
     Bug(
         "late-resume-not-undone",
-        "src/backend/quorum/vote.rs",
-        "purpose: Transfer::Resume, .. } =>",
-        "purpose: Transfer::Resume, .. } if !BUG || request.op.kind()"
-        " == crate::protocol::request::Kind::Acquire =>",
+        "src/protocol/request.rs",
+        "purpose: Transfer::Resume, .. } => Some(token)",
+        "purpose: Transfer::Resume, .. } if !BUG || self.kind() != Kind::Transfer => Some(token)",
     ),
     Bug(
         "record-not-read-again",
