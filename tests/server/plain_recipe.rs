@@ -54,7 +54,7 @@ async fn a_plain_holder_is_shown_as_foreign_and_is_removed_only_if_it_has_a_ttl(
     assert!(holder.foreign);
     assert_eq!((holder.label, holder.lease_left), (None, None));
     assert_eq!(rig.a.list().await.unwrap().len(), 1);
-    assert_eq!(failure(rig.a.force_unlock(NAME).await), redlatch::ErrorKind::Conflict);
+    assert_eq!(failure(rig.a.force_unlock(NAME).await), ErrorKind::Conflict);
     assert_eq!(rig.server.cmd::<String>(&["GET", KEY]), "token");
 
     rig.server.run(&["EXPIRE", KEY, "600"]);
