@@ -6,7 +6,7 @@
 ---@param grant_fence string
 ---@param new_token string
 ---@param lease string milliseconds
----@param expiry 'exactly'|'at-least'|'resume' how `lease` sets the time left: the last two alike
+---@param expiry 'exactly'|'at-least'|'resume' how `lease` sets the time left; `resume` exactly
 ---@return number|table # the clock if the new token holds the lock, and otherwise 0
 local function transfer(argument, grant_fence, new_token, lease, expiry)
   local token, has_details = read_token(argument)
@@ -25,12 +25,12 @@ local function transfer(argument, grant_fence, new_token, lease, expiry)
       return 0
     end
     hold.token = new_token
-    if expiry == 'exactly' then
+    if expiry == 'at-least' then
+      rewrite(hold)
+    else
       create(hold, new_token, lease)
       use_queue(false)
       notify(hold.marked and first_waiter() or nil, 0)
-    else
-      rewrite(hold)
     end
   end
   -- A repeat prolongs too, since its sender counts the lease from the repeat.

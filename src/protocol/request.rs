@@ -205,7 +205,7 @@ pub(crate) enum Transfer {
     Park,
     /// Into a ticket, for at least the lease.
     Detach,
-    /// Out of a ticket, for at least the lease.
+    /// Out of a ticket, for exactly the lease.
     Resume,
     /// From a ticket to itself, for at least the lease.
     Renew,

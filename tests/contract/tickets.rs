@@ -11,6 +11,7 @@ pub const CASES: &[Case<Stage>] = cases![
     a_ticket_is_good_once,
     a_ticket_is_not_renewed,
     a_resumed_hold_is_renewed,
+    a_resumed_hold_has_only_its_new_lease,
     a_segment_travels_too,
     a_nested_guard_cannot_detach,
     a_lost_hold_cannot_detach,
@@ -53,6 +54,20 @@ async fn a_ticket_is_good_once(Stage { a, b, c, .. }: &Stage) {
     let next = resumed.detach().await.unwrap();
     assert_eq!(failure(a.resume(&ticket).await), ErrorKind::Lost);
     a.resume(&next).await.unwrap().unlock().await.unwrap();
+}
+
+async fn a_resumed_hold_has_only_its_new_lease(Stage { a, b, c, .. }: &Stage) {
+    for short in [b.with_fixed_lease(ms(700)), b.with_max_hold(ms(700))] {
+        let (_, ticket) = detached(a).await;
+        let lock = c.mutex(NAME);
+        let waiter = Waiting::start(c, NAME, async move { lock.lock().await }).await;
+        let resumed = short.resume(&ticket).await.unwrap();
+        let next = waiter.granted().await;
+        assert!(!resumed.is_held());
+        next.unlock().await.unwrap();
+    }
+    let _resumed = b.with_lease(secs(5)).resume(&detached(a).await.1).await.unwrap();
+    assert!(c.inspect(NAME).await.unwrap().holders[0].lease_left.unwrap() <= secs(5));
 }
 
 async fn a_ticket_is_not_renewed(Stage { a, b, c, .. }: &Stage) {

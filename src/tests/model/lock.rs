@@ -83,8 +83,8 @@ impl Lock {
             Op::Transfer { grant, to, lease, purpose, .. } => {
                 let grant = Grant { mode: Mode::Write, ..grant.clone() };
                 if self.stands(&grant) {
-                    let expiry =
-                        if *purpose == Transfer::Park { now + *lease } else { self.holders[0].1 };
+                    let is_exact = matches!(purpose, Transfer::Park | Transfer::Resume);
+                    let expiry = if is_exact { now + *lease } else { self.holders[0].1 };
                     self.holders[0] = (to.clone(), expiry);
                 }
                 let is_moved = self.stands(&Grant { token: to.clone(), ..grant });
