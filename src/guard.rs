@@ -157,6 +157,11 @@ macro_rules! guard_methods {
                 self.0.unlock().await
             }
 
+            #[allow(dead_code, reason = "only a guard with a blocking `run` needs it")]
+            pub(crate) fn start_work(&self) -> crate::handle::work::Working {
+                self.0.start_work()
+            }
+
             $(guard_methods!(@$extra);)*
         }
     };

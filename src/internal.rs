@@ -11,6 +11,7 @@ use crate::client::Client;
 use crate::election::Leadership;
 use crate::error::Result;
 use crate::handle::guard::RawGuard;
+pub use crate::handle::work::Working;
 use crate::multi::MultiGuard;
 use crate::mutex::{LocalGuard, MutexGuard, Ticket};
 use crate::once::OnceGuard;
@@ -130,6 +131,11 @@ impl AnyGuard {
                 .apply(|lock, guard, cx| longest = longest.max(lock.stop_renewing(guard, cx)));
         }
         longest
+    }
+
+    /// Has a shutdown wait for the work that is about to run, as it does for that of `run`.
+    pub fn start_work(&self) -> Working {
+        RawGuard::start_work_under(self.members())
     }
 
     fn members(&self) -> &[RawGuard] {

@@ -11,9 +11,10 @@ use futures_util::{FutureExt, StreamExt};
 use crate::clock::FOREVER;
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::impl_guard;
-use crate::handle::guard::{RawGuard, while_held};
+use crate::handle::guard::RawGuard;
 use crate::handle::options::HandleOptions;
 use crate::handle::steps::{Held, Steps};
+use crate::handle::work::{Working, while_held};
 use crate::limits::{self, check_count};
 use crate::protocol::keys::Key;
 use crate::state::{LEAST_FOR_SERVER, LeaseOptions, Loss, Members, WaitPolicy};
@@ -89,7 +90,11 @@ impl MultiGuard {
         work: impl FnOnce(BTreeMap<Vec<u8>, i64>) -> F,
     ) -> Result<F::Output> {
         let fences = self.fences().map(|(name, fence)| (name.to_vec(), fence)).collect();
-        let Some(value) = while_held(|| self.is_held(), self.lost(), || work(fences)).await else {
+        let value = {
+            let _working = self.start_work();
+            while_held(|| self.is_held(), self.lost(), || work(fences)).await
+        };
+        let Some(value) = value else {
             let lost = self.members.iter().find(|member| !member.is_held());
             return Err(lost.map_or_else(Error::lost, RawGuard::lost_error));
         };
@@ -106,6 +111,10 @@ impl MultiGuard {
     /// one.
     pub async fn unlock(self) -> Result<()> {
         join_all(self.members.into_iter().map(RawGuard::unlock)).await.into_iter().collect()
+    }
+
+    pub(crate) fn start_work(&self) -> Working {
+        RawGuard::start_work_under(&self.members)
     }
 }
 
@@ -241,12 +250,11 @@ impl<'a, S: Steps> Taking<'a, S> {
     /// Asks the server about members that were held through a wait, and starts their fixed leases or
     /// caps anew. Those that are gone end up not held.
     async fn confirm(&self, members: &[Option<S::Guard>]) -> Result<()> {
-        let options = self.options;
-        let lease = options.span().map_or(Duration::ZERO, |_| options.first_lease());
         let mut confirmations = Vec::new();
         for member in members.iter().flatten() {
-            member.apply(|lock, guard, cx| lock.restart_span(guard, &options, cx));
-            confirmations.push(member.confirm(lease).map(unless_lost));
+            let mut lease = None;
+            member.apply(|lock, guard, cx| lease = lock.restart_span(guard, &self.options, cx));
+            confirmations.push(member.confirm(lease.unwrap_or_default()).map(unless_lost));
         }
         let confirmed = try_join_all(confirmations);
         self.steps.within(self.limit().min(FOREVER), confirmed).await.map(drop)

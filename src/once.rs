@@ -13,6 +13,7 @@ use crate::protocol::keys::Key;
 use crate::protocol::reply::{Record, Reply};
 use crate::protocol::request::{Op, RecordAction, Retention};
 use crate::state::{Config, LEAST_FOR_SERVER, WaitPolicy};
+use crate::telemetry::Event;
 
 /// A job that one process of many should do, with the others as standbys. Made by
 /// [`Client::once`](crate::Client::once), with no I/O.
@@ -248,12 +249,13 @@ impl OnceGuard {
     /// Runs `work` with the fence for as long as the lock is held. If it gives `Ok`, the job is
     /// [completed](Self::complete), and otherwise it is left for the next attempt.
     ///
+    /// Work that finishes gives its value even if the record then fails. That is logged, and the job
+    /// may run again. To act on such a failure, call `complete` yourself.
+    ///
     /// # Errors
     ///
     /// The outer error is [`Lost`](crate::ErrorKind::Lost) if the lock is lost first, and the work
-    /// is then dropped where it waits. It is that of `complete` if the work succeeded, but the job
-    /// may run again; the work's value is then dropped, so to keep it, call `complete` yourself.
-    /// The inner error is the work's own.
+    /// is then dropped where it waits. The inner error is the work's own.
     ///
     /// # Cancel safety
     ///
@@ -263,9 +265,11 @@ impl OnceGuard {
         F: Future<Output = Result<T, E>>,
     {
         let outcome = self.0.while_held(|| work(self.fence())).await?;
-        match outcome.is_ok() {
-            true => self.complete().await?,
-            false => drop(self.unlock().await),
+        let (client, key) = (self.0.acquisition.client.clone(), self.0.acquisition.key.clone());
+        if outcome.is_err() {
+            let _ = self.unlock().await;
+        } else if let Err(error) = self.complete().await {
+            client.driver.reporter().report(Event::NotRecorded { key, error });
         }
         Ok(outcome)
     }

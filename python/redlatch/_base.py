@@ -55,7 +55,7 @@ class Handle:
         return self._with(self._handle.with_fixed_lease(seconds(lease)))
 
     def with_max_hold(self, max_hold: Duration) -> Self:
-        """A copy whose lease is renewed, but not past `max_hold` after the grant."""
+        """A copy whose lease does not reach past `max_hold` after the grant."""
         return self._with(self._handle.with_max_hold(seconds(max_hold)))
 
     def with_request_id(self, request_id: str) -> Self:

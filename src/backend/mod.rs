@@ -146,6 +146,10 @@ pub(crate) trait Backend: Send + Sync {
         Health::Up
     }
 
+    /// Takes note that a call about `key` has ended as `Unavailable`, which `health` should show
+    /// before the next heartbeat does.
+    fn call_failed(&self, _key: &Key) {}
+
     /// How long the latest plain command took to be answered, if one has been timed.
     fn round_trip(&self) -> Option<Duration> {
         None

@@ -130,7 +130,10 @@ macro_rules! guard {
             /// [`Lost`](crate::ErrorKind::Lost) if the lock is lost by the time the work returns.
             /// If it is lost already, the work does not start.
             pub fn run<T>(self, work: impl FnOnce(&Self) -> T) -> Result<T> {
-                let value = self.is_held().then(|| work(&self));
+                let value = {
+                    let _working = self.0.start_work();
+                    self.is_held().then(|| work(&self))
+                };
                 block_on(self.0.run(|_| async {}))?;
                 value.ok_or_else(crate::Error::lost)
             }

@@ -59,12 +59,17 @@ impl OnceGuard {
     /// Runs `work`, which gets the guard to check between its steps. If it gives `Ok`, the job is
     /// [completed](Self::complete), and otherwise it is left for the next attempt.
     ///
+    /// Work that finishes under the lock gives its value even if the record then fails.
+    ///
     /// # Errors
     ///
     /// The outer error is [`Lost`](crate::ErrorKind::Lost) if the lock is lost by the time the work
-    /// returns, or else that of `complete`. The inner error is the work's own.
+    /// returns. The inner error is the work's own.
     pub fn run<T, E>(self, work: impl FnOnce(&Self) -> Result<T, E>) -> Result<Result<T, E>> {
-        let outcome = self.is_held().then(|| work(&self));
+        let outcome = {
+            let _working = self.0.start_work();
+            self.is_held().then(|| work(&self))
+        };
         let verdict = if matches!(outcome, Some(Ok(_))) { Ok(()) } else { Err(()) };
         let _verdict = block_on(self.0.run(|_| async { verdict }))?;
         outcome.ok_or_else(Error::lost)

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Client, ClientBuilder};
 use crate::backend::{Backend, Endpoint, EventSink, Memory, Quorum, Server, Shared, Topology};
 use crate::background::BackgroundRuntime;
-use crate::driver::Driver;
+use crate::driver::{Driver, release_at_exit};
 use crate::error::{Error, Result};
 use crate::handle::client::{ClientInner, Timers};
 use crate::handle::options::HandleOptions;
@@ -137,6 +137,7 @@ impl ClientBuilder {
         });
         let inner = &client.options.client;
         inner.driver.start(&background);
+        release_at_exit(&inner.driver);
         if !self.lazy {
             let (access, backend) = (self.access.clone(), inner.driver.backend().clone());
             inner
@@ -165,7 +166,7 @@ impl ClientBuilder {
             reclaims: !grace.is_zero() && backend.capabilities().needs_renewal,
             backend: backend.capabilities(),
         };
-        let (reporter, seed) = (Reporter::default(), xxh3_64(tokens.client_id().as_bytes()));
+        let (reporter, seed) = (Reporter::start(), xxh3_64(tokens.client_id().as_bytes()));
         let driver = Driver::new(
             reporter.clone(),
             |events| backend(events, reporter),

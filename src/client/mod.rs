@@ -27,8 +27,9 @@ use crate::semaphore::Semaphore;
 /// blocked, and it reconnects by itself. It works from any runtime and from none, and outlives
 /// the one that made it. A tokio runtime that uses it should have I/O enabled.
 ///
-/// The drop of its last handle or guard waits up to 500 ms for pending releases, so that locks
-/// are freed as `main` returns. No other drop blocks.
+/// The drop of its last handle or guard, or else the exit of the process, waits up to 500 ms for
+/// pending releases. So locks are freed as `main` returns, with a client in a `static` too. No other
+/// drop blocks.
 ///
 /// It does not survive a `fork`: in the child its calls give [`Closed`](crate::ErrorKind::Closed),
 /// and its guards neither hold nor release anything.
@@ -201,13 +202,14 @@ impl Client {
         }
     }
 
-    /// Marks every live guard of this client lost, releases their locks, and disconnects. Waiters
-    /// and later calls get [`Closed`](crate::ErrorKind::Closed).
+    /// Marks every live guard of this client lost, lets the work of `run` and `lead` end, releases
+    /// the locks, and disconnects. Waiters and later calls get
+    /// [`Closed`](crate::ErrorKind::Closed).
     ///
     /// # Errors
     ///
-    /// [`Unavailable`](crate::ErrorKind::Unavailable) if a release is not confirmed within the
-    /// response timeout. That lock lasts until its lease ends.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if some work does not end within the response
+    /// timeout, or a release is not confirmed within another. That lock lasts until its lease ends.
     ///
     /// # Cancel safety
     ///

@@ -34,7 +34,7 @@ pub(super) async fn run(driver: &Arc<Driver>, run_on: RunOn) {
         }
         let (requests, is_closed) = {
             let mut state = driver.state.lock();
-            (take(&mut state.outbox.requests[run_on as usize]), state.closed.is_some())
+            (take(&mut state.outbox.requests[run_on as usize]), state.is_closed())
         };
         under_way.lock().extend(batches(requests, &*driver.backend).into_iter().map(|requests| {
             Batch { driver: driver.clone(), requests, outcomes: Vec::new(), run_on }.send()

@@ -4,13 +4,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Driver, State, count_acquires, dispatcher};
+use super::{Driver, Life, State, count_acquires, dispatcher};
 use crate::backend::RunOn;
 use crate::background::BackgroundHandle;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::reply::Failure;
 use crate::state::LockState;
 use crate::telemetry::Event;
+
+/// How long the end of a client or of the process waits in all, and for the delivery of events.
+pub(crate) const EXIT_WAIT: Duration = Duration::from_millis(480);
+pub(crate) const FLUSH_WAIT: Duration = Duration::from_millis(100);
 
 /// How long requests on the application's runtime get to end by themselves, when the client is dropped.
 const CALLER_WAIT: Duration = Duration::from_millis(10);
@@ -27,8 +31,9 @@ impl Driver {
     /// Refuses new work, marks every guard lost, and sends the releases from the background thread.
     pub(crate) fn close(self: &Arc<Self>) {
         self.update(|state| {
-            if state.closed.is_none() {
-                let error = state.closed.insert(Error::closed()).clone();
+            if !state.is_closed() {
+                let error = Error::closed();
+                state.life = Life::Closed(error.clone());
                 let unsent = state.outbox.close();
                 let failure = Failure::before_running(error.clone());
                 state.table.apply_to(|_| true, |lock, cx| lock.close(&error, cx));
@@ -36,6 +41,35 @@ impl Driver {
             }
         });
         self.has_requests.iter().for_each(|dispatcher| dispatcher.notify_one());
+    }
+
+    /// Whether a release of a closed client waits for work to end.
+    pub(crate) fn awaits_work(&self) -> bool {
+        self.state.lock().table.cx.awaited_work > 0
+    }
+
+    /// Waits until none does.
+    pub(crate) async fn work_ended(&self) {
+        loop {
+            let is_over = self.work_is_over.notified();
+            if !self.awaits_work() {
+                return;
+            }
+            is_over.await;
+        }
+    }
+
+    /// Has the releases of a process that exits sent, those of idle holds too. Live guards keep
+    /// their locks, since their threads work on until the process is gone.
+    pub(super) fn begin_exit(self: &Arc<Self>) {
+        self.update(|state| {
+            if !state.is_closed() {
+                state.life = Life::Exiting;
+                state.outbox.leave_caller();
+                state.table.apply_to(|_| true, LockState::exit);
+            }
+        });
+        self.has_requests[RunOn::Background as usize].notify_one();
     }
 
     /// Blocks until nothing of a closed client is left on the server, or until `deadline`. Returns
@@ -81,7 +115,8 @@ impl Driver {
     fn abort(self: &Arc<Self>) {
         let error = Error::new(ErrorKind::Closed, "the client's background thread has died");
         self.update(|state| {
-            let error = state.closed.get_or_insert(error).clone();
+            let error = state.check_open().err().unwrap_or(error);
+            state.life = Life::Closed(error.clone());
             for key in state.table.locks().map(|(key, _)| key.clone()).collect::<Vec<_>>() {
                 // Whatever ended the task may happen again, and must not spare the other locks.
                 let _ = catch_unwind(AssertUnwindSafe(|| {

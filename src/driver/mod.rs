@@ -1,6 +1,7 @@
 //! Runs the lock states: gives them the time and the backend's answers, and does what they ask.
 
 mod dispatcher;
+mod exit;
 mod lifecycle;
 mod outbox;
 mod table;
@@ -10,6 +11,8 @@ use std::mem::take;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+pub(crate) use exit::release_at_exit;
+pub(crate) use lifecycle::{EXIT_WAIT, FLUSH_WAIT};
 use outbox::{Outbox, Posted};
 pub(crate) use table::Table;
 use tokio::sync::Notify;
@@ -39,8 +42,10 @@ pub(crate) struct Driver {
     sooner_timer: Notify,
     /// Signalled, for each runtime, when its dispatcher has requests to send or is to end.
     has_requests: [Notify; 2],
-    /// Signalled, once closed, whenever a release may have been answered.
+    /// Signalled, once the client is ending, whenever a release may have been answered.
     progress: Condvar,
+    /// Signalled, once closed, whenever no release waits for work to end.
+    work_is_over: Notify,
 }
 
 struct State {
@@ -49,8 +54,15 @@ struct State {
     timer_at: Option<Instant>,
     /// Any of these may take a lock that must then be released.
     acquires_in_flight: usize,
-    /// What calls get once the client has ended.
-    closed: Option<Error>,
+    life: Life,
+}
+
+enum Life {
+    Open,
+    /// The process is exiting, and waits for releases. Other threads' calls and guards go on.
+    Exiting,
+    /// With what calls get.
+    Closed(Error),
 }
 
 impl Driver {
@@ -67,7 +79,7 @@ impl Driver {
                 outbox: Outbox::default(),
                 timer_at: None,
                 acquires_in_flight: 0,
-                closed: None,
+                life: Life::Open,
             };
             Self {
                 state: Mutex::new(state),
@@ -76,6 +88,7 @@ impl Driver {
                 sooner_timer: Notify::new(),
                 has_requests: [Notify::new(), Notify::new()],
                 progress: Condvar::default(),
+                work_is_over: Notify::new(),
             }
         })
     }
@@ -125,6 +138,14 @@ impl Driver {
     /// Those of the locks that the client is dealing with.
     pub(crate) fn keys(&self) -> Vec<Key> {
         self.state.lock().table.locks().map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Makes the error that a call about `key` gives, and has the client's health show an outage.
+    pub(crate) fn failure(&self, key: &Key, error: Error) -> Error {
+        if error.is_unavailable() {
+            self.backend.call_failed(key);
+        }
+        error.about(key)
     }
 
     /// Starts from the backend's measure of a round trip, until requests have been timed.
@@ -178,11 +199,15 @@ impl Driver {
         let planned = state.timer_at;
         let sooner = state.table.next_timer().filter(|&next| planned.is_none_or(|at| next < at));
         state.timer_at = sooner.or(planned);
-        if state.closed.is_some() {
+        if state.is_ending() {
             self.progress.notify_all();
         }
+        let work_is_over = state.is_closed() && state.table.cx.awaited_work == 0;
         drop(state);
 
+        if work_is_over {
+            self.work_is_over.notify_waiters();
+        }
         if sooner.is_some() {
             self.sooner_timer.notify_waiters();
         }
@@ -217,7 +242,15 @@ impl Driver {
 
 impl State {
     fn check_open(&self) -> Result<()> {
-        self.closed.clone().map_or(Ok(()), Err)
+        if let Life::Closed(error) = &self.life { Err(error.clone()) } else { Ok(()) }
+    }
+
+    fn is_closed(&self) -> bool {
+        matches!(self.life, Life::Closed(_))
+    }
+
+    fn is_ending(&self) -> bool {
+        !matches!(self.life, Life::Open)
     }
 
     /// A request with no outcome was cut off on its way.
@@ -260,7 +293,7 @@ impl EventSink for Driver {
     }
 
     fn caught_up(&self) {
-        if self.state.lock().closed.is_some() {
+        if self.state.lock().is_ending() {
             self.progress.notify_all();
         }
     }

@@ -70,9 +70,14 @@ impl Outbox {
     /// Leaves all sending to the background thread. Returns the acquires that have not left, which
     /// now need not.
     pub(super) fn close(&mut self) -> Vec<Request> {
+        self.leave_caller();
+        self.requests[RunOn::Background as usize].extract_if(.., |it| it.is_acquire()).collect()
+    }
+
+    /// Leaves all sending to the background thread.
+    pub(super) fn leave_caller(&mut self) {
         self.caller = CallerRuntime::Closed;
         self.redirect();
-        self.requests[RunOn::Background as usize].extract_if(.., |it| it.is_acquire()).collect()
     }
 
     /// Lets another runtime have the dispatcher, since the one that had it is done.

@@ -8,7 +8,7 @@ use futures_util::future::select;
 use tokio::sync::oneshot;
 
 use crate::background::{BackgroundHandle, BackgroundRuntime};
-use crate::driver::Driver;
+use crate::driver::{Driver, EXIT_WAIT, FLUSH_WAIT};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{Reply, Snapshot};
@@ -17,10 +17,6 @@ use crate::runtime::callers_runtime;
 use crate::state::{Config, Context, GuardState, LockState, ReplyTo};
 use crate::sync::Mutex;
 use crate::waker::shielded;
-
-/// How long the drop of the last handle waits in all, and for the delivery of its events.
-const EXIT_WAIT: Duration = Duration::from_millis(480);
-const FLUSH_WAIT: Duration = Duration::from_millis(100);
 
 /// How many locks a call that looks at many has under way.
 pub(crate) const INSPECTED_AT_ONCE: usize = 4096;
@@ -89,7 +85,7 @@ impl ClientInner {
         let (caller, reply) = oneshot::channel();
         let started =
             self.check().and_then(|()| self.driver.apply(key, |lock, cx| start(lock, caller, cx)));
-        Ok((started.map_err(|error| error.about(key))?, Pending { key: key.clone(), reply }))
+        Ok((started.map_err(|error| error.about(key))?, self.pending(key, reply)))
     }
 
     /// Sends a request that needs no hold.
@@ -108,7 +104,7 @@ impl ClientInner {
         let (caller, reply) = oneshot::channel();
         let started = self.driver.begin(key, |lock, cx| lock.request_within(op, limit, caller, cx));
         started.map_err(|error| error.about(key))?;
-        Ok(Pending { key: key.clone(), reply })
+        Ok(self.pending(key, reply))
     }
 
     /// A lock as the backend sees it, with what this client knows of its own guards.
@@ -161,10 +157,14 @@ impl ClientInner {
             return self.check();
         }
         self.driver.close();
-        let mut was_settled = false;
+        let timeout = self.config.response_timeout;
+        if self.driver.awaits_work() {
+            select(shielded(pin!(self.driver.work_ended())), pin!(self.sleep(timeout))).await;
+        }
+        let (mut was_settled, work_goes_on) = (false, self.driver.awaits_work());
         if let Some(background) = self.background() {
-            let (driver, deadline) =
-                (self.driver.clone(), Instant::now() + self.config.response_timeout);
+            let deadline = Instant::now() + if work_goes_on { Duration::ZERO } else { timeout };
+            let driver = self.driver.clone();
             let settle = move || {
                 let is_settled = driver.settle(deadline);
                 driver.reporter().flush(Instant::now() + FLUSH_WAIT);
@@ -179,8 +179,17 @@ impl ClientInner {
         if is_settled {
             return Ok(());
         }
-        let cause = "some releases were not confirmed, and those locks last until their leases end";
+        let cause = match work_goes_on {
+            true => "some work has not ended, and its locks last until their leases end",
+            false => {
+                "some releases were not confirmed, and those locks last until their leases end"
+            }
+        };
         Err(Error::unavailable(cause).at(&self.description))
+    }
+
+    fn pending(&self, key: &Key, reply: oneshot::Receiver<Result<Reply>>) -> Pending {
+        Pending { driver: self.driver.clone(), key: key.clone(), reply }
     }
 
     fn background(&self) -> Option<BackgroundHandle> {
@@ -223,6 +232,7 @@ impl Drop for ClientInner {
 
 /// A reply that is yet to come. The request goes on if this is dropped.
 pub(crate) struct Pending {
+    driver: Arc<Driver>,
     key: Key,
     reply: oneshot::Receiver<Result<Reply>>,
 }
@@ -230,7 +240,7 @@ pub(crate) struct Pending {
 impl Pending {
     pub(crate) async fn reply(self) -> Result<Reply> {
         let reply = shielded(self.reply).await.unwrap_or_else(|_| Err(Error::closed()));
-        reply.map_err(|error| error.about(&self.key))
+        reply.map_err(|error| self.driver.failure(&self.key, error))
     }
 }
 

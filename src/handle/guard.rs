@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tracing::Instrument;
 
 use super::client::{ClientInner, Pending};
+use super::work::{Working, while_held};
 use crate::error::{Error, Result};
 use crate::limits::check_lease;
 use crate::protocol::keys::Key;
@@ -42,7 +43,7 @@ impl Acquisition {
         let fence = match verdict {
             Verdict::Granted(fence) => fence,
             Verdict::Busy => return Ok(None),
-            Verdict::Failed(error) => return Err(error.about(&self.key)),
+            Verdict::Failed(error) => return Err(self.client.driver.failure(&self.key, error)),
         };
         if !self.state.is_held() {
             return Err(Error::lost().about(&self.key));
@@ -136,11 +137,21 @@ impl RawGuard {
         reply.await.map(drop)
     }
 
+    pub(crate) fn start_work(&self) -> Working {
+        Self::start_work_under(std::slice::from_ref(self))
+    }
+
+    pub(crate) fn start_work_under(guards: &[Self]) -> Working {
+        let acquisitions = guards.iter().map(|guard| &guard.acquisition);
+        Working::under(acquisitions.map(|it| (&it.client, &it.key, &it.state)))
+    }
+
     /// Runs `work` for as long as the lock is held.
     pub(crate) async fn while_held<F: Future>(
         &self,
         work: impl FnOnce() -> F,
     ) -> Result<F::Output> {
+        let _working = self.start_work();
         while_held(|| self.is_held(), self.lost(), work).await.ok_or_else(|| self.lost_error())
     }
 
@@ -159,21 +170,6 @@ impl RawGuard {
     fn state(&self) -> Option<&GuardState> {
         (!self.acquisition.client.is_forked()).then_some(&self.acquisition.state)
     }
-}
-
-/// Runs `work` until it ends or the hold does, and drops it before it returns.
-pub(crate) async fn while_held<F: Future>(
-    is_held: impl Fn() -> bool,
-    lost: impl Future<Output = ()>,
-    work: impl FnOnce() -> F,
-) -> Option<F::Output> {
-    let (mut work, mut lost) = (pin!(is_held().then(work)?), pin!(lost));
-    // A process that was paused wakes before its timers do, so each step looks at the clock.
-    std::future::poll_fn(move |cx| match lost.as_mut().poll(cx).is_pending() && is_held() {
-        true => work.as_mut().poll(cx).map(Some),
-        false => None.into(),
-    })
-    .await
 }
 
 impl fmt::Debug for RawGuard {

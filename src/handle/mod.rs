@@ -4,3 +4,4 @@ pub(crate) mod client;
 pub(crate) mod guard;
 pub(crate) mod options;
 pub(crate) mod steps;
+pub(crate) mod work;

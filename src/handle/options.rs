@@ -155,13 +155,11 @@ macro_rules! option_methods {
             handle
         }
 
-        /// This handle with a lease that is renewed, but not past `max_hold` after the grant, so
-        /// that a holder that hangs cannot keep the lock for ever.
-        ///
-        /// After [`with_fixed_lease`](Self::with_fixed_lease), this turns renewal on again.
+        /// This handle with a lease that does not reach past `max_hold` after the grant, so that a
+        /// holder that hangs cannot keep the lock for ever. Guards that nest in the hold end with it.
         #[must_use = "this returns a changed copy of the handle"]
         pub fn with_max_hold(&self, max_hold: std::time::Duration) -> Self {
-            let mut handle = self.with_lease(self.options.lease.lease);
+            let mut handle = self.clone();
             handle.options.lease.max_hold = Some(max_hold);
             handle
         }

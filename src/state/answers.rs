@@ -106,6 +106,10 @@ impl LockState {
             acquire.least_demand = Demand::Patient;
             acquire.ask_again(cx.now);
         }
+        self.stop_all_lingering(cx);
+    }
+
+    pub(super) fn stop_all_lingering(&mut self, cx: &mut Context) {
         for id in self.holds.find(|hold| hold.phase.lingers()) {
             self.stop_lingering(id, cx);
         }
@@ -213,7 +217,10 @@ impl LockState {
                 Op::Renew { .. } | Op::Reclaim { .. } => {
                     self.op_answered(request, Reply::NotHeld, cx)
                 }
-                _ => self.abandon(id, error, cx),
+                _ => {
+                    self.ops.get(id).inspect(|op| self.found_gone(op, cx));
+                    self.abandon(id, error, cx)
+                }
             };
         }
         self.ops.update(id, |op| {
@@ -267,7 +274,10 @@ impl LockState {
             {
                 Ok(Reply::Done)
             }
-            _ if is_not_held => Err(Error::lost()),
+            _ if is_not_held => {
+                self.found_gone(&op, cx);
+                Err(Error::lost())
+            }
             (Op::Transfer { grant, to, .. }, _) => {
                 let resumes = |caller: &mut Caller| matches!(caller, Caller::Resumes(..));
                 if let Some(Caller::Resumes(waiter, fence)) = op.caller.take_if(resumes) {
@@ -299,6 +309,7 @@ impl LockState {
                     if let Reply::Confirmed(at) | Reply::Recalled(at) = reply {
                         hold.confirmed = hold.confirmed.max(at);
                     }
+                    hold.unconfirmed_use.take_if(|left| *left < request.sent);
                     if matches!(reply, Reply::Recalled(_)) {
                         hold.phase.stop_lingering();
                     }

@@ -160,19 +160,18 @@ impl LockState {
         self.set_group(guard, Group::Forming, cx);
     }
 
-    /// Counts a fixed lease or a cap anew from now.
+    /// Counts a fixed lease or a cap anew from now. Returns the lease to ask the server for.
     pub(crate) fn restart_span(
         &mut self,
         guard: &GuardState,
         options: &LeaseOptions,
         cx: &mut Context,
-    ) {
-        if let Ok(place) = self.find(guard) {
-            self.holds.update(place.hold, cx, |hold, cx| {
-                hold.cover(options, cx);
-                hold.set_group(place.holder, Group::None, cx);
-            });
-        }
+    ) -> Option<Duration> {
+        let place = self.find(guard).ok()?;
+        self.holds.update(place.hold, cx, |hold, cx| {
+            hold.restart_span(place.holder, options, cx);
+            options.span().map(|_| hold.lease.next_length(cx.now).min(options.first_lease()))
+        })?
     }
 
     /// Has all of `group` released if this member is lost.
@@ -317,18 +316,29 @@ impl LockState {
         }
     }
 
-    /// Fails the waiters with `error`, marks the guards lost, and releases what they held.
+    /// Fails the waiters with `error`, marks the guards lost, and releases what they held once
+    /// their work has ended.
     pub(crate) fn close(&mut self, error: &Error, cx: &mut Context) {
         self.fail_waiters(error, cx);
         while let Some(id) = self.holds.newest().map(|hold| hold.id) {
-            self.end_hold(id, Ending::Shutdown, None, cx);
+            self.shut_down(id, cx);
         }
         self.holds.end_stand_in(|_| true, cx);
         for op in self.ops.find(|op| !op.frees_lock()) {
             self.abandon(op, error.clone(), cx);
         }
-        // Those under way may be on a runtime that is about to stop.
-        for op in self.ops.find(|_| true) {
+        self.hurry_releases(cx);
+    }
+
+    /// Releases what no guard needs, since the process is about to end.
+    pub(crate) fn exit(&mut self, cx: &mut Context) {
+        self.stop_all_lingering(cx);
+        self.hurry_releases(cx);
+    }
+
+    /// Those under way may be on a runtime that is about to stop.
+    fn hurry_releases(&mut self, cx: &Context) {
+        for op in self.ops.find(PendingOp::frees_lock) {
             self.ops.update(op, |op| op.retry.send_by(cx.now));
         }
     }

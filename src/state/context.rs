@@ -73,6 +73,8 @@ pub(crate) struct Context {
     pub load: Load,
     pub recovery: Recovery,
     pub random: fastrand::Rng,
+    /// How many guards of a closed client have work running, which their release waits for.
+    pub awaited_work: usize,
     /// The error for a server that does not answer.
     pub(super) silence: Error,
     /// Renewals are aligned to a grid that starts here.
@@ -100,6 +102,7 @@ impl Context {
             random: fastrand::Rng::with_seed(seed),
             silence: Error::silence().at(server),
             origin: now,
+            awaited_work: 0,
             idle_holds: 0,
             round_trip: Duration::ZERO,
             last_round_trip: Duration::ZERO,

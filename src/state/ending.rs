@@ -83,20 +83,34 @@ impl LockState {
         caller: Option<ReplyTo>,
         cx: &mut Context,
     ) {
+        match self.take_hold(id, &ending, cx) {
+            Some(hold) => self.tell_server(hold, ending, caller, cx),
+            None => cx.reply(caller, Err(Error::lost())),
+        }
+    }
+
+    /// The same, but does not tell the server.
+    pub(super) fn take_hold(
+        &mut self,
+        id: HoldId,
+        ending: &Ending,
+        cx: &mut Context,
+    ) -> Option<Hold> {
         let (loss, cause) = ending.loss();
-        if let Some(cause) = cause
-            && self.holds.get(id).is_some_and(|hold| !hold.holders.is_empty())
-        {
+        // A hold that lingers may have been removed under a guard that has gone since.
+        let is_relied_on = |hold: &Hold| {
+            !hold.holders.is_empty()
+                || (loss == Some(Loss::Removed) && hold.unconfirmed_use.is_some())
+        };
+        if let Some(cause) = cause.filter(|_| self.holds.get(id).is_some_and(is_relied_on)) {
             cx.report(Event::Lost { key: self.key.clone(), cause });
         }
-        let Some(hold) = self.holds.remove(id, loss, cx) else {
-            return cx.reply(caller, Err(Error::lost()));
-        };
+        let hold = self.holds.remove(id, loss, cx)?;
         cx.recovery.lost += u64::from(hold.standing == Standing::InDoubt && cause.is_some());
         for mut op in hold.ops.iter().filter_map(|&op| self.ops.remove(op)) {
             op.tell(Err(Error::lost()), cx);
         }
-        self.tell_server(hold, ending, caller, cx);
+        Some(hold)
     }
 
     /// Tells the server of the end of a hold that is not, or no longer, among this lock's.
@@ -107,8 +121,22 @@ impl LockState {
         caller: Option<ReplyTo>,
         cx: &mut Context,
     ) {
+        let is_relied_on = match ending {
+            Ending::Lost(..) | Ending::RanOut(_) => false,
+            Ending::Detached(_) => true,
+            _ => hold.unconfirmed_use.is_some(),
+        };
+        let relied_on_until = is_relied_on.then(|| hold.lease.deadline());
         if let Some(op) = ending.request(hold, caller, cx) {
-            self.ops.start(op);
+            self.ops.start(PendingOp { relied_on_until, ..op });
+        }
+    }
+
+    /// Takes note that the request which was to end a hold has found it gone.
+    pub(super) fn found_gone(&self, op: &PendingOp, cx: &mut Context) {
+        if op.would_show_loss(cx.now) {
+            let cause = "the server no longer had it when it was given up";
+            cx.report(Event::Lost { key: self.key.clone(), cause });
         }
     }
 

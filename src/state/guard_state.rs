@@ -1,5 +1,6 @@
 //! What one acquisition knows of itself. Its task, its guard and the lock's state all share this.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
@@ -68,6 +69,7 @@ pub(crate) struct GuardState {
     clock: Clock,
     state: Mutex<State>,
     changed: Notify,
+    has_work: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -91,7 +93,13 @@ enum State {
 
 impl GuardState {
     pub(super) fn new(rank: Rank, clock: Clock) -> Self {
-        Self { rank, clock, state: Mutex::new(State::Waiting), changed: Notify::new() }
+        Self {
+            rank,
+            clock,
+            state: Mutex::new(State::Waiting),
+            changed: Notify::new(),
+            has_work: false.into(),
+        }
     }
 
     pub(super) fn deny(&self, denial: Denial) {
@@ -145,6 +153,15 @@ impl GuardState {
             State::Held { validity, .. } => self.clock.now() < validity.deadline,
             _ => false,
         }
+    }
+
+    /// Says whether work runs under the guard, which a shutdown must let end.
+    pub(crate) fn set_has_work(&self, has_work: bool) {
+        self.has_work.store(has_work, SeqCst);
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.has_work.load(SeqCst)
     }
 
     pub(crate) fn is_ended(&self) -> bool {

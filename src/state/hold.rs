@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use super::context::Context;
 use super::details::Details;
 use super::guard_state::Place;
-use super::holder::{Group, Holders, LocalHolder};
+use super::holder::{Group, Holders, LocalHolder, Tenure};
 use super::id::{HoldId, HolderId, OpId};
-use super::lease::{Lease, padded, usable};
+use super::lease::{Lease, Suspended, padded, usable};
 use super::phase::Phase;
 use super::spec::{AcquireSpec, HoldSpec, LeaseOptions};
 use super::turn::{Linger, Turn};
@@ -30,6 +30,8 @@ pub(super) struct Hold {
     pub lease: Lease,
     /// The server's time when it last said that it has the hold.
     pub confirmed: ServerTime,
+    /// When the last guard left, unless the server has confirmed the hold since.
+    pub unconfirmed_use: Option<Instant>,
     pub standing: Standing,
     pub phase: Phase,
     pub holders: Holders,
@@ -82,6 +84,7 @@ impl Hold {
         let mut hold = Self {
             id: HoldId::of(&grant.token),
             confirmed: confirmed.max(grant.fence),
+            unconfirmed_use: None,
             standing: Standing::Trusted,
             grant,
             spec,
@@ -178,6 +181,14 @@ impl Hold {
         if self.holders.is_empty() && wanted.options.can_pass() {
             self.lease.pass_to(wanted.options.lease, cx.now);
         }
+        let tenure = if self.holders.is_empty() {
+            Tenure::First
+        } else if wanted.options.renewed && self.lease.is_fixed() {
+            self.change_lease(cx, |lease| lease.suspend(Suspended::Fixed, true, cx.now));
+            Tenure::Renewing
+        } else {
+            Tenure::Joined
+        };
         // Only a writer's age can be told from its fence.
         let token_says_all = self.grant.mode == Mode::Write
             && self.holders.is_empty()
@@ -202,6 +213,7 @@ impl Hold {
             request_id,
             since,
             group,
+            tenure,
             is_shown,
             needs_until: None,
         };
@@ -222,6 +234,10 @@ impl Hold {
             self.set_group(id, Group::None, cx);
         }
         let holder = self.holders.remove(id)?;
+        self.unconfirmed_use = Some(cx.now);
+        if holder.tenure == Tenure::Renewing {
+            self.change_lease(cx, |lease| lease.suspend(Suspended::Fixed, false, cx.now));
+        }
         if holder.is_shown {
             self.details.show(id, &holder, false, cx.now);
         }
@@ -233,8 +249,20 @@ impl Hold {
         let Some(holder) = self.holders.get_mut(id) else { return };
         let is_forming = matches!(group, Group::Forming);
         if matches!(std::mem::replace(&mut holder.group, group), Group::Forming) != is_forming {
-            self.change_lease(cx, |lease| lease.suspend_end(is_forming, cx.now));
+            let is_first = holder.tenure == Tenure::First;
+            let ends = if is_first { Suspended::FixedAndCap } else { Suspended::Fixed };
+            self.change_lease(cx, |lease| lease.suspend(ends, is_forming, cx.now));
         }
+    }
+
+    /// Counts a guard's fixed lease or cap anew from now, once its group has formed.
+    pub(super) fn restart_span(&mut self, id: HolderId, options: &LeaseOptions, cx: &Context) {
+        let is_first = self.holders.get(id).is_some_and(|it| it.tenure == Tenure::First);
+        if let Some(max_hold) = options.max_hold.filter(|_| is_first) {
+            self.lease.restart_cap(max_hold, cx.now);
+        }
+        self.cover(options, cx);
+        self.set_group(id, Group::None, cx);
     }
 
     /// Makes the lease good for one more acquisition. Returns `false` if it has run out.

@@ -19,10 +19,21 @@ pub(super) struct LocalHolder {
     pub request_id: Option<RequestId>,
     pub since: Instant,
     pub group: Group,
+    pub tenure: Tenure,
     /// Whether `inspect` lists it. Nested guards with the same request id show as one.
     pub is_shown: bool,
     /// With this, it needs renewals only until the hold is known to last so long.
     pub needs_until: Option<Instant>,
+}
+
+/// A guard's bearing on the end of its hold's lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tenure {
+    /// It found the hold with no guard, so any cap is its own.
+    First,
+    Joined,
+    /// It is nested in a fixed lease, which is renewed for as long as this guard lives.
+    Renewing,
 }
 
 /// A guard's part in a `lock_many`.

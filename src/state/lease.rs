@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::guard_state::{Loss, Validity};
 use super::spec::LeaseOptions;
-use crate::clock::{FOREVER, is_due};
+use crate::clock::{FOREVER, earliest, is_due};
 
 /// Covers the server's rounding to milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
@@ -26,12 +26,10 @@ pub(crate) fn padded(wanted: Duration) -> Duration {
 #[derive(Debug)]
 pub(super) struct Lease {
     length: Duration,
-    /// Renewals reach up to here, or with `None` go on for as long as the hold.
-    end: Option<Instant>,
-    /// Whether that end is a maximum hold, and not the end of a fixed lease.
-    is_capped: bool,
-    /// How many guards have the end put off, while they wait for the rest of a group.
-    suspensions: u32,
+    /// The end of a fixed lease. With neither this nor a cap, renewals go on for as long as the hold.
+    fixed: Option<End>,
+    /// The maximum hold.
+    cap: Option<End>,
     /// The server is known to keep the hold until here.
     deadline: Instant,
     /// A request to extend it was given up, and may have run.
@@ -39,6 +37,30 @@ pub(super) struct Lease {
     /// When the request left that was granted the whole lease. A hand-over gives only a part.
     asked_in_full: Option<Instant>,
     upkeep: Upkeep,
+}
+
+/// A time that renewals do not reach past, unless a guard has it put off.
+#[derive(Clone, Copy, Debug)]
+struct End {
+    at: Instant,
+    suspensions: u32,
+}
+
+impl End {
+    fn at(at: Instant) -> Self {
+        Self { at, suspensions: 0 }
+    }
+
+    fn in_force(self) -> Option<Instant> {
+        (self.suspensions == 0).then_some(self.at)
+    }
+}
+
+/// Which ends of a lease a guard has put off.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Suspended {
+    Fixed,
+    FixedAndCap,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,9 +103,8 @@ impl Lease {
     fn new(options: &LeaseOptions, start: Instant, deadline: Instant) -> Self {
         Self {
             length: options.first_lease(),
-            end: options.span().map(|span| start + span),
-            is_capped: is_capped(options),
-            suspensions: 0,
+            fixed: (!options.renewed).then(|| End::at(start + options.lease)),
+            cap: options.max_hold.map(|cap| End::at(start + cap)),
             deadline,
             may_be_longer: false,
             asked_in_full: None,
@@ -119,7 +140,8 @@ impl Lease {
             Upkeep::Rolling { ahead, .. } => (usable(ahead), FOREVER),
             _ => (FOREVER, self.length - usable(self.length) + ROUNDING),
         };
-        let is_at_cap = self.is_capped && is_due(self.end(), self.deadline + margin);
+        let is_at_cap = self.cap.is_some_and(|cap| Some(cap.at) == self.end())
+            && is_due(self.end(), self.deadline + margin);
         let loss = if is_at_cap { Loss::MaxHold } else { Loss::Expired };
         Validity { deadline: self.deadline(), horizon, loss }
     }
@@ -165,24 +187,44 @@ impl Lease {
         self.length = length;
     }
 
-    /// Makes the lease good for one more acquisition on `options`, counted from now.
+    /// Makes the lease good for one more acquisition on `options`, counted from now, but not past
+    /// its cap. A renewed one also has a fixed end [suspended](Self::suspend) while its guard lives.
     pub(super) fn cover(&mut self, options: &LeaseOptions, now: Instant) {
-        let end = self.end.zip(options.span()).map(|(end, span)| end.max(now + span));
-        let length = self.length.max(options.first_lease());
-        if end != self.end {
-            self.is_capped = is_capped(options);
+        let before = (self.end(), self.length);
+        self.length = self.length.max(options.first_lease());
+        match &mut self.fixed {
+            Some(fixed) if options.renewed => {
+                let cap = options.max_hold.map(|cap| End::at(fixed.at.max(now + cap)));
+                self.cap = self.cap.or(cap);
+            }
+            Some(fixed) => fixed.at = fixed.at.max(now + options.first_lease()),
+            None => {}
         }
-        if (end, length) != (self.end, self.length) {
-            (self.end, self.length) = (end, length);
+        if (self.end(), self.length) != before {
             self.resume_upkeep(now);
         }
     }
 
-    /// Has the lease renewed whatever its end, or undoes one such call.
-    pub(super) fn suspend_end(&mut self, is_suspended: bool, now: Instant) {
-        self.suspensions =
-            self.suspensions.saturating_add_signed(if is_suspended { 1 } else { -1 });
-        if self.end.is_some() {
+    /// Counts the cap anew from now.
+    pub(super) fn restart_cap(&mut self, max_hold: Duration, now: Instant) {
+        if let Some(cap) = &mut self.cap {
+            cap.at = now + max_hold;
+        }
+    }
+
+    pub(super) fn is_fixed(&self) -> bool {
+        self.fixed.is_some()
+    }
+
+    /// Has the lease renewed whatever these `ends` are, or undoes one such call.
+    pub(super) fn suspend(&mut self, ends: Suspended, is_suspended: bool, now: Instant) {
+        let before = self.end();
+        let cap = self.cap.as_mut().filter(|_| matches!(ends, Suspended::FixedAndCap));
+        for end in self.fixed.iter_mut().chain(cap) {
+            end.suspensions =
+                end.suspensions.saturating_add_signed(if is_suspended { 1 } else { -1 });
+        }
+        if self.end() != before {
             self.resume_upkeep(now);
         }
     }
@@ -196,12 +238,8 @@ impl Lease {
     }
 
     fn end(&self) -> Option<Instant> {
-        self.end.filter(|_| self.suspensions == 0)
+        earliest([self.fixed, self.cap].map(|end| end?.in_force()))
     }
-}
-
-fn is_capped(options: &LeaseOptions) -> bool {
-    options.max_hold.is_some_and(|cap| options.span() == Some(cap))
 }
 
 /// Rounds down to a grid, so that renewals which fall due close together go in one batch.

@@ -11,6 +11,7 @@ use super::pending_op::PendingOp;
 use super::pending_ops::PendingOps;
 use super::timeout::{Denials, Timeouts};
 use super::wait_queue::WaitQueue;
+use super::work::Withheld;
 use crate::clock::earliest;
 use crate::error::Error;
 use crate::protocol::keys::Key;
@@ -23,22 +24,26 @@ pub(crate) struct LockState {
     pub(super) acquires: Acquires,
     pub(super) holds: Holds,
     pub(super) ops: PendingOps,
+    pub(super) withheld: Withheld,
 }
 
 impl LockState {
     pub(crate) fn new(key: Key) -> Self {
-        let (queue, acquires, holds, ops) = Default::default();
-        Self { key, queue, acquires, holds, ops }
+        let (queue, acquires, holds, ops, withheld) = Default::default();
+        Self { key, queue, acquires, holds, ops, withheld }
     }
 
     /// Whether there is nothing to remember.
     pub(crate) fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.holds.is_empty() && self.ops.is_empty()
+        self.queue.is_empty()
+            && self.holds.is_empty()
+            && self.ops.is_empty()
+            && self.withheld.is_empty()
     }
 
     /// Whether a release has yet to reach the server.
     pub(crate) fn owes_release(&self) -> bool {
-        self.ops.owe_release()
+        self.ops.owe_release() || !self.withheld.is_empty()
     }
 
     /// Whether a request of this class is due, and has found no room.

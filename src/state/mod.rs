@@ -12,7 +12,7 @@
 //!
 //! Start with `lock`, which has the steps that follow every event. The events are the `calls` of
 //! tasks and guards, and the backend's `answers`. A guard begins in `admission`, and a hold ends in
-//! `ending`. `recovery` is for a server that may have lost data.
+//! `ending`. `recovery` is for a server that may have lost data, and `work` for a shutdown.
 
 mod acquire;
 mod acquires;
@@ -41,6 +41,7 @@ mod spec;
 mod timeout;
 mod turn;
 mod wait_queue;
+mod work;
 
 pub(crate) use context::{Config, Context, Members, ReplyTo};
 pub use guard_state::Loss;

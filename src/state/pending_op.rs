@@ -37,6 +37,8 @@ pub(super) struct PendingOp {
     pub pace: Duration,
     /// An earlier operation did the same, and is among the client's recent endings already.
     pub is_repetition: bool,
+    /// If it ends a hold that guards have relied on, the deadline which that had.
+    pub relied_on_until: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -62,6 +64,7 @@ impl PendingOp {
             matters_until: Some(cx.now),
             pace: cx.config.response_timeout,
             is_repetition: false,
+            relied_on_until: None,
         }
     }
 
@@ -104,6 +107,11 @@ impl PendingOp {
     /// Whether another attempt may have done what the one just answered found undone.
     pub(super) fn may_have_run_twice(&self) -> bool {
         self.possible_runs > 1
+    }
+
+    /// Whether finding its hold gone shows a loss, and not only that this came late.
+    pub(super) fn would_show_loss(&self, now: Instant) -> bool {
+        self.relied_on_until.is_some_and(|until| now < until || self.caller.is_some())
     }
 
     pub(super) fn transfers(&self, token: &HolderToken) -> bool {

@@ -31,6 +31,11 @@ pub(crate) enum Event {
         key: Key,
         cause: &'static str,
     },
+    /// A job's work is done, and its caller is not told that the record may be missing.
+    NotRecorded {
+        key: Key,
+        error: Error,
+    },
     Reconnecting {
         server: String,
     },

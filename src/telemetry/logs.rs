@@ -103,6 +103,10 @@ fn write(event: &Event, span: &Span) {
             "renewal failed, and is retried until the lease ends"
         ),
         Event::Lost { key, cause } => warn!(target: "redlatch", lock = %key, cause, "lock lost"),
+        Event::NotRecorded { key, error } => warn!(
+            target: "redlatch", lock = %key, %error,
+            "the job is done, but its record is not confirmed, so it may run again"
+        ),
         Event::Reconnecting { server } => {
             info!(target: "redlatch", server, "connection lost, reconnecting");
         }

@@ -2,14 +2,38 @@
 
 use std::time::Duration;
 
-use super::event::{Event, count_dropped};
+use super::event::Event;
 use super::worker::{Batch, contain};
 
 /// How many samples may wait. Counts take no room, and are never dropped.
 const ROOM: usize = 65_536;
 
+struct Meter {
+    name: &'static str,
+    meaning: &'static str,
+}
+
+const fn meter(name: &'static str, meaning: &'static str) -> Meter {
+    Meter { name, meaning }
+}
+
+const WAITS: Meter = meter("redlatch_wait_seconds", "The time from a call to its grant.");
+const HOLDS: Meter = meter("redlatch_hold_seconds", "The time from a grant to its release.");
+const CONTENDED: Meter =
+    meter("redlatch_contended_total", "Acquisitions that found the lock busy.");
+const LOST: Meter = meter("redlatch_lost_total", "Holds that were lost.");
+const RECONNECTS: Meter = meter("redlatch_reconnects_total", "Connections that were replaced.");
+const GRACES: Meter = meter("redlatch_graces_total", "Graces that clients met on a server.");
+const RECLAIMED: Meter = meter("redlatch_reclaimed_total", "Holds that were reclaimed in a grace.");
+const NOT_RECLAIMED: Meter =
+    meter("redlatch_not_reclaimed_total", "Holds that could not be reclaimed in a grace.");
+const DROPPED: Meter =
+    meter("redlatch_events_dropped_total", "Events and samples that found no room.");
+
 #[derive(Debug, Default)]
 pub(super) struct Meters {
+    /// A client has started, so the recorder is told what the metrics mean.
+    pub describes: bool,
     waits: Vec<Duration>,
     holds: Vec<Duration>,
     contended: u64,
@@ -46,26 +70,31 @@ impl Batch for Meters {
 
     fn deliver(self) {
         let counts = [
-            ("redlatch_contended_total", self.contended),
-            ("redlatch_lost_total", self.lost),
-            ("redlatch_reconnects_total", self.reconnects),
-            ("redlatch_graces_total", self.graces),
-            ("redlatch_reclaimed_total", self.reclaimed),
-            ("redlatch_not_reclaimed_total", self.not_reclaimed),
+            (CONTENDED, self.contended),
+            (LOST, self.lost),
+            (RECONNECTS, self.reconnects),
+            (GRACES, self.graces),
+            (RECLAIMED, self.reclaimed),
+            (NOT_RECLAIMED, self.not_reclaimed),
+            (DROPPED, self.dropped),
         ];
-        for (name, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
-            contain(|| metrics::counter!(name).increment(count));
-        }
-        let samples =
-            [("redlatch_wait_seconds", self.waits), ("redlatch_hold_seconds", self.holds)];
-        for (name, samples) in samples.into_iter().filter(|(_, samples)| !samples.is_empty()) {
+        // Zeros too: a counter that first appears with its first loss shows no rise.
+        for (Meter { name, meaning }, count) in counts {
             contain(|| {
+                if self.describes {
+                    metrics::describe_counter!(name, meaning);
+                }
+                metrics::counter!(name).increment(count);
+            });
+        }
+        for (Meter { name, meaning }, samples) in [(WAITS, self.waits), (HOLDS, self.holds)] {
+            contain(|| {
+                if self.describes {
+                    metrics::describe_histogram!(name, metrics::Unit::Seconds, meaning);
+                }
                 let histogram = metrics::histogram!(name);
                 samples.into_iter().for_each(|sample| histogram.record(sample));
             });
-        }
-        if self.dropped > 0 {
-            count_dropped(self.dropped);
         }
     }
 }

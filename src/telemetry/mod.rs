@@ -27,6 +27,14 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
+    /// One for a new client, which makes its metrics known.
+    pub(crate) fn start() -> Self {
+        let reporter = Self::default();
+        #[cfg(feature = "metrics")]
+        reporter.meters.add(|meters| meters.describes = true);
+        reporter
+    }
+
     /// Whether the events of an ordinary lock cycle are worth making.
     pub(crate) fn wants_routine_events() -> bool {
         cfg!(feature = "metrics") || logs::wants_debug()

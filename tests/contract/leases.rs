@@ -15,6 +15,7 @@ pub const CASES: &[Case<Rivals>] = cases![
     the_deadline_leaves_room_for_clock_drift,
     a_fixed_lease_ends_before_the_next_holder_enters,
     renewal_stops_at_the_cap,
+    a_fixed_lease_stays_fixed_under_a_cap,
     extend_lengthens_and_never_shortens,
     a_handed_over_hold_gets_its_own_lease,
     a_forced_unlock_hands_over_and_tells_the_holder,
@@ -62,6 +63,16 @@ async fn renewal_stops_at_the_cap(Rivals { a, b, .. }: &Rivals) {
     assert!(start.elapsed() > ms(1900));
     assert!(guard.valid_until() <= cap);
     assert!(b.lock().await.unwrap().is_held());
+}
+
+async fn a_fixed_lease_stays_fixed_under_a_cap(Rivals { a, .. }: &Rivals) {
+    let lease = ms(600);
+    for lock in [
+        a.with_fixed_lease(lease).with_max_hold(LONG),
+        a.with_max_hold(LONG).with_fixed_lease(lease),
+    ] {
+        within(secs(5), "the lease runs out", lock.lock().await.unwrap().lost()).await;
+    }
 }
 
 async fn extend_lengthens_and_never_shortens(Rivals { a, b, .. }: &Rivals) {

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use redlatch::Owner;
+use testkit::soon;
 use tokio::time::sleep;
 
 use crate::backend::Kind;
@@ -14,6 +15,8 @@ pub const CASES: &[Case<Rivals>] = cases![
     an_owner_nests_past_waiters_and_the_last_guard_releases,
     only_the_same_owner_on_the_same_client_nests,
     nesting_never_shortens_the_lease,
+    nesting_never_lifts_a_cap,
+    a_fixed_lease_is_renewed_only_while_a_nested_guard_needs_that,
     queued_tasks_of_one_owner_are_admitted_together,
     nested_guards_are_lost_together,
 ];
@@ -48,6 +51,31 @@ async fn nesting_never_shortens_the_lease(Rivals { a, b, .. }: &Rivals) {
     sleep(ms(150)).await;
     assert!(outer.valid_until() > Instant::now() + LONG / 2);
     assert!(b.is_busy().await);
+}
+
+async fn nesting_never_lifts_a_cap(Rivals { a, b, .. }: &Rivals) {
+    let owned = a.with_owner(&Owner::new());
+    let outer = owned.with_max_hold(secs(1)).lock().await.unwrap();
+    let cap = Instant::now() + secs(1);
+    drop(owned.lock().await.unwrap());
+    let mut inner = Vec::new();
+    for nested in [owned.clone(), owned.with_max_hold(LONG), owned.with_fixed_lease(LONG)] {
+        inner.push(nested.lock().await.unwrap());
+    }
+    let _next = soon("the cap is reached", b.lock()).await.unwrap();
+    assert!(inner.iter().chain([&outer]).all(|guard| guard.valid_until() <= cap));
+}
+
+async fn a_fixed_lease_is_renewed_only_while_a_nested_guard_needs_that(
+    Rivals { a, b, .. }: &Rivals,
+) {
+    let owned = a.with_lease(ms(1200)).with_owner(&Owner::new());
+    let outer = owned.with_fixed_lease(secs(1)).lock().await.unwrap();
+    let inner = owned.lock().await.unwrap();
+    assert!(b.try_lock_for(ms(1500)).await.unwrap().is_none() && inner.is_held());
+    drop(inner);
+    let _next = soon("the lease runs out", b.lock()).await.unwrap();
+    assert!(!outer.is_held());
 }
 
 async fn queued_tasks_of_one_owner_are_admitted_together(Rivals { a, b, .. }: &Rivals) {

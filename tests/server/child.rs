@@ -1,6 +1,7 @@
 //! Other processes that take the lock, to be frozen or killed.
 
 use std::io::stdin;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use redlatch::Client;
@@ -71,5 +72,41 @@ fn a_guard_dropped_as_main_returns_is_released() {
     for action in ["return", "return-from-a-task"] {
         assert!(holder(&server, action, LONG).wait().success());
         assert!(!server.cmd::<bool>(&["EXISTS", KEY]), "{action}");
+    }
+}
+
+/// A `main` whose client is in a `static`, on a runtime that stops as soon as it returns.
+#[tokio::main(flavor = "current_thread")]
+async fn act_with_a_static_client(action: &str, url: &str) {
+    static CLIENT: OnceLock<Client> = OnceLock::new();
+    let client = Client::builder().lease(LONG).connect(url).await.unwrap();
+    let lock = CLIENT.get_or_init(|| client).mutex(NAME);
+    let lock = if action == "linger" { lock.with_linger(ms(10_000)) } else { lock };
+    let guard = lock.lock().await.unwrap();
+    match action {
+        "exit-while-holding" => std::process::exit(0),
+        "drop-and-exit" => {
+            drop(guard);
+            std::process::exit(0)
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn the_exit_releases_what_no_guard_of_a_static_client_needs() {
+    if let Some(role) = child_role() {
+        let (action, url) = role.split_once(' ').unwrap();
+        act_with_a_static_client(action, url);
+        std::process::exit(0);
+    }
+    // The delay keeps a release from getting through by luck.
+    let server = Server::builder().proxied().start();
+    server.proxy().delay(testkit::Direction::Requests, ms(10));
+    for action in ["return", "linger", "drop-and-exit", "exit-while-holding"] {
+        let test = "child::the_exit_releases_what_no_guard_of_a_static_client_needs";
+        assert!(Process::rerun_test(test, &format!("{action} {}", server.url())).wait().success());
+        let is_held = server.cmd::<bool>(&["EXISTS", KEY]);
+        assert_eq!(is_held, action == "exit-while-holding", "{action}");
     }
 }

@@ -173,6 +173,21 @@ async fn a_group_that_outwaits_its_lease_keeps_its_locks_and_then_has_one_lease(
 }
 
 #[tokio::test]
+async fn a_nested_group_does_not_move_the_outer_guards_cap() {
+    let rig = Rig::start().await;
+    let held = rig.b_enters().await;
+    let client = rig.a.with_owner(&Owner::new()).with_max_hold(secs(10));
+    let outer = client.mutex("cart").lock().await.unwrap();
+    let cap = Instant::now() + secs(10);
+    let group =
+        Waiting::start(&rig.b, NAME, async move { client.lock_many(["cart", NAME]).await }).await;
+    eventually_async("time passes", async || cap - Instant::now() < ms(9500)).await;
+    held.unlock().await.unwrap();
+    let _group = group.granted().await;
+    assert!(outer.valid_until() <= cap);
+}
+
+#[tokio::test]
 async fn a_groups_cap_counts_from_when_it_is_complete() {
     let rig = Rig::start().await;
     let held = rig.b_enters().await;

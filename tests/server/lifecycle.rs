@@ -1,12 +1,14 @@
 //! Runtimes that block or stop, and clients that end.
 
+use std::future::pending;
 use std::thread;
 use std::time::Instant;
 
+use redlatch::{Client, ErrorKind, blocking};
 use testkit::{Direction, eventually_async};
 
-use crate::rig::{AT_ONCE, NAME, Rig, builder, runtime};
-use crate::support::{ms, secs, within};
+use crate::rig::{AT_ONCE, KEY, NAME, Rig, builder, runtime};
+use crate::support::{LONG, failure, ms, secs, within};
 
 #[tokio::test]
 async fn a_hold_survives_a_runtime_blocked_for_three_leases() {
@@ -108,6 +110,79 @@ async fn shutdown_marks_guards_lost_before_it_releases_them() {
     tokio::join!(rig.a.shutdown(), deliver_late).0.unwrap();
     assert!(rig.b.list().await.unwrap().is_empty());
     rig.a.shutdown().await.unwrap();
+}
+
+/// Work that takes a while to stop, and then asserts that its lock has stayed.
+struct SlowToStop<'a>(&'a Rig);
+
+impl Drop for SlowToStop<'_> {
+    fn drop(&mut self) {
+        thread::sleep(ms(100));
+        assert!(self.0.is_taken(), "the lock was released under the work");
+    }
+}
+
+#[tokio::test]
+async fn shutdown_lets_work_end_before_it_releases() {
+    let rig = Rig::start().await;
+    for kind in ["run", "lead", "many", "once"] {
+        let (client, started) = (rig.client().await, tokio::sync::Notify::new());
+        let work = async || {
+            let _work = SlowToStop(&rig);
+            started.notify_one();
+            pending::<Result<(), ()>>().await
+        };
+        let running = async {
+            match kind {
+                "run" => client.mutex(NAME).lock().await?.run(|_| work()).await,
+                "lead" => client.election(NAME).lead("a", |_| work()).await,
+                "many" => client.lock_many(["cart", NAME]).await?.run(|_| work()).await,
+                _ => client.once(NAME, LONG).begin().await?.unwrap().run(|_| work()).await,
+            }
+        };
+        let (ran, shut_down) = tokio::join!(running, async {
+            started.notified().await;
+            client.shutdown().await
+        });
+        assert!(ran.is_err() && shut_down.is_ok() && !rig.is_taken(), "{kind}: {shut_down:?}");
+    }
+}
+
+#[test]
+fn shutdown_waits_for_all_the_blocking_work_under_a_shared_hold() {
+    let rig = runtime().block_on(Rig::start());
+    let client = blocking::Client::from(rig.b.with_owner(&redlatch::Owner::new()));
+    let started = std::sync::Barrier::new(3);
+    thread::scope(|threads| {
+        for delay in [0, 100] {
+            let (guard, rig, started) = (client.mutex(NAME).lock().unwrap(), &rig, &started);
+            threads.spawn(move || {
+                guard.run(|guard| {
+                    let _work = SlowToStop(rig);
+                    started.wait();
+                    guard.lost();
+                    thread::sleep(ms(delay));
+                })
+            });
+        }
+        started.wait();
+        client.shutdown().unwrap();
+        assert!(!rig.is_taken());
+    });
+}
+
+#[test]
+fn work_that_outlasts_a_shutdown_keeps_its_lock_and_no_other() {
+    let server = testkit::Server::start();
+    let client = Client::builder().response_timeout(ms(500)).connect(server.url());
+    let client = blocking::Client::from(blocking::block_on(client).unwrap());
+    let _idle = client.mutex("idle").lock().unwrap();
+    let stuck = client.mutex(NAME).lock().unwrap().run(|_| {
+        assert_eq!(failure(client.shutdown()), ErrorKind::Unavailable);
+        assert!(!server.cmd::<bool>(&["EXISTS", "lock:idle"]));
+        assert!(server.cmd::<bool>(&["EXISTS", KEY]));
+    });
+    assert_eq!(failure(stuck), ErrorKind::Lost);
 }
 
 #[tokio::test]

@@ -90,3 +90,65 @@ fn metrics_count_waits_holds_losses_and_reconnections() {
     assert_eq!(counts["redlatch_lost_total"], 1);
     assert!(counts["redlatch_reconnects_total"] >= 1);
 }
+
+#[cfg(feature = "metrics")]
+#[test]
+fn metrics_start_at_zero_and_count_each_loss_once_whatever_finds_it() {
+    use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+    use redlatch::blocking;
+    use testkit::{eventually, eventually_some};
+
+    use crate::support::LONG;
+
+    if child_role().is_none() {
+        let name =
+            "observability::metrics_start_at_zero_and_count_each_loss_once_whatever_finds_it";
+        return assert!(Process::rerun_test(name, "record").wait().success());
+    }
+    let recorder = DebuggingRecorder::new();
+    let snapshotter = recorder.snapshotter();
+    recorder.install().unwrap();
+    let server = Server::start();
+    let client = blocking::Client::connect(server.url()).unwrap().with_lease(LONG);
+    // A snapshot resets the counters.
+    let new_losses = || {
+        let mut metrics = snapshotter.snapshot().into_vec().into_iter();
+        match metrics.find(|(key, ..)| key.key().name() == "redlatch_lost_total")? {
+            (.., DebugValue::Counter(count)) => Some(count),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(eventually_some("the counter exists", new_losses), 0);
+    eventually("all are described", || {
+        snapshotter.snapshot().into_vec().iter().filter(|it| it.2.is_some()).count() == 9
+    });
+
+    let endings: [fn(blocking::MutexGuard); 5] = [
+        drop,
+        |guard| assert_eq!(failure(guard.unlock()), ErrorKind::Lost),
+        |guard| assert_eq!(failure(guard.unlock_after(LONG)), ErrorKind::Lost),
+        |guard| assert_eq!(failure(guard.detach()), ErrorKind::Lost),
+        |guard| assert_eq!(failure(guard.extend(LONG)), ErrorKind::Lost),
+    ];
+    client.mutex("kept").lock().unwrap().unlock().unwrap();
+    for (nth, ending) in endings.iter().enumerate() {
+        let guard = client.mutex(nth.to_string()).lock().unwrap();
+        server.run(&["DEL", &format!("lock:{nth}")]);
+        ending(guard);
+    }
+    let job = client.once("job", LONG).begin().unwrap().unwrap();
+    let permit = client.semaphore("permits", 2).acquire().unwrap();
+    let lingering = client.mutex("lingering").with_linger(secs(10)).lock().unwrap();
+    server.run(&["DEL", "lock:job", "lock:permits", "lock:lingering"]);
+    assert_eq!(failure(job.complete()), ErrorKind::Lost);
+    assert_eq!(failure(permit.unlock()), ErrorKind::Lost);
+    drop(lingering);
+
+    let mut losses = 0;
+    eventually("each is counted", || {
+        losses += new_losses().unwrap();
+        losses >= 8
+    });
+    client.shutdown().unwrap();
+    assert_eq!(losses + new_losses().unwrap(), 8);
+}

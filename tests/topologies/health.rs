@@ -1,4 +1,4 @@
-//! `Client::health` on a client that makes no calls.
+//! `Client::health` on a client that makes no calls, and after one that fails.
 
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,30 @@ async fn it_follows_a_server_that_freezes_and_thaws() {
     server.thaw();
     assert_becomes(&client, Health::Up);
     assert_becomes(&late, Health::Up);
+}
+
+async fn assert_down_after_a_failed_call(client: &Client) {
+    let tried = client.mutex("order").try_lock_for(Duration::from_millis(400)).await;
+    assert_eq!(tried.unwrap_err().kind(), redlatch::ErrorKind::Unavailable);
+    assert_eq!(client.health(), Health::Down);
+}
+
+#[tokio::test]
+async fn it_is_down_as_soon_as_a_call_has_failed_and_up_once_one_works() {
+    let server = Server::start();
+    let client = builder().connect(server.url()).await.unwrap();
+    server.freeze();
+    assert_down_after_a_failed_call(&client).await;
+    server.thaw();
+    drop(client.mutex("order").lock().await.unwrap());
+    assert_eq!(client.health(), Health::Up);
+    server.kill();
+    assert_down_after_a_failed_call(&client).await;
+
+    let quorum = Quorum::start();
+    let client = builder().connect_quorum(quorum.urls()).await.unwrap();
+    quorum[..3].iter().for_each(Server::kill);
+    assert_down_after_a_failed_call(&client).await;
 }
 
 #[tokio::test]

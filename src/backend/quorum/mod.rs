@@ -166,6 +166,10 @@ impl Backend for Quorum {
         }
     }
 
+    fn call_failed(&self, key: &Key) {
+        self.servers.iter().for_each(|(_, server)| server.call_failed(key));
+    }
+
     /// That of the slowest server in the fastest majority.
     fn round_trip(&self) -> Option<Duration> {
         let servers = self.servers.iter().filter(|(_, server)| server.health() == Health::Up);

@@ -160,6 +160,10 @@ impl Backend for Server {
         self.routes.health()
     }
 
+    fn call_failed(&self, key: &Key) {
+        self.routes.known_node(key).inspect(|node| node.check_after_failure());
+    }
+
     fn round_trip(&self) -> Option<Duration> {
         self.routes.round_trip()
     }

@@ -19,6 +19,9 @@ use crate::backend::grace_watch::GraceWatch;
 use crate::backend::{Health, RunOn};
 use crate::sync::Mutex;
 
+/// A server that has owed a reply for this long is blamed for a call that fails.
+const SILENCE: Duration = Duration::from_millis(100);
+
 pub(super) struct Node {
     pub address: String,
     pub endpoint: Endpoint,
@@ -96,6 +99,21 @@ impl Node {
 
     pub(super) fn passed_trial(&self) -> bool {
         self.background.current().is_some_and(|it| it.is_open() && it.handshake.passed_trial())
+    }
+
+    /// Counts the server as down, unless it is answering and so was not why a call failed.
+    pub(super) fn check_after_failure(&self) {
+        let is_silent = self.background.current().is_some_and(|it| it.is_silent(Some(SILENCE)));
+        if is_silent || !self.passed_trial() {
+            self.status.set_up(false);
+        }
+    }
+
+    /// Counts it as up again, since it has answered a call.
+    pub(super) fn check_after_answer(&self) {
+        if self.status.health() == Health::Down && self.passed_trial() {
+            self.status.set_up(true);
+        }
     }
 
     pub(super) fn round_trip(&self) -> Option<Duration> {

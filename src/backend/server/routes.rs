@@ -77,16 +77,13 @@ impl Routes {
 
     /// The server that has a slot. With only one server, `slot` is not called, which saves a hash.
     pub(super) async fn node(&self, slot: impl FnOnce() -> u16) -> Result<Arc<Node>, Fault> {
-        let node = self.read(|map| match map.as_slice() {
-            [(_, only)] => Some(only.clone()),
-            _ => {
-                let slot = slot();
-                map.get(map.partition_point(|(slots, _)| *slots.end() < slot))
-                    .or(map.first())
-                    .map(|(_, node)| node.clone())
-            }
-        });
+        let node = self.read(|map| owner(map, slot));
         node.await.and_then(|node| node.ok_or_else(Error::closed)).map_err(Fault::unsent)
+    }
+
+    /// The server that has a key, if the map has been found.
+    pub(super) fn known_node(&self, key: &Key) -> Option<Arc<Node>> {
+        owner(self.map.borrow().as_ref().ok()?, || key.slot())
     }
 
     pub(super) async fn primaries(&self) -> Result<Vec<Arc<Node>>> {
@@ -224,6 +221,15 @@ impl Routes {
             }
         }
     }
+}
+
+fn owner(map: &Map, slot: impl FnOnce() -> u16) -> Option<Arc<Node>> {
+    if let [(_, only)] = map.as_slice() {
+        return Some(only.clone());
+    }
+    let slot = slot();
+    let found = map.get(map.partition_point(|(slots, _)| *slots.end() < slot));
+    found.or(map.first()).map(|(_, node)| node.clone())
 }
 
 fn distinct_nodes(map: &Map) -> Vec<Arc<Node>> {

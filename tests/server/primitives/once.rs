@@ -58,6 +58,20 @@ async fn lost_means_that_the_record_is_not_written() {
 }
 
 #[tokio::test]
+async fn run_gives_the_value_of_finished_work_whose_record_fails() {
+    let rig = Rig::with(builder().outage_limit(ms(300))).await;
+    let faults: [fn(&Rig); 2] = [|rig| rig.server.run(&["DEL", KEY]), |rig| rig.proxy.cut()];
+    for fault in faults {
+        let outcome = due(&rig.a).await.run(async |_| {
+            fault(&rig);
+            Ok::<_, ()>("sent")
+        });
+        assert_eq!(outcome.await.unwrap(), Ok("sent"));
+        assert!(!is_done(&rig.b).await);
+    }
+}
+
+#[tokio::test]
 async fn a_completion_that_gets_no_answer_is_not_called_lost() {
     let rig = warm().await;
     let client = builder().response_timeout(ms(500)).connect(rig.proxy.url()).await.unwrap();
