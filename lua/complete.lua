@@ -14,10 +14,7 @@ local function complete(argument, remember, retention, grant_fence, confirmed)
   if record and record.token == token then
     keep_for(stem .. ':done', 1) -- a write, so that a WAIT after it means something
   elseif holds(hold, token) or (is_newest and may_have_forgotten(token, confirmed)) then
-    local times = digits(millis()) .. ':' .. digits(millis() + remember)
-    local life = math.max(tonumber(remember), retention_for(hold, retention))
-    local value = 'rl2:' .. grant_fence .. ':' .. times .. ':' .. token
-    call('SET', stem .. ':done', value, 'PX', digits(life))
+    write_record(hold, token, grant_fence, remember, retention)
   else
     require_primary(token)
     return 0

@@ -10,11 +10,7 @@
 ---@return number # 0 if the grant is gone; otherwise the clock, negative if the lock is marked
 local function renew(argument, grant_fence, lease)
   local token, has_details = read_token(argument)
-  local value = redis.pcall('GET', key)
-  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
-    error(value.err, 0)
-  end
-  local hold = type(value) == 'string' and parse(value) or nil
+  local hold = read_hold()
   if hold and (hold.mode == 'w') == (header == 'w') and holds(hold, token, grant_fence) then
     prolong(hold, token, lease)
     if has_details then

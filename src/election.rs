@@ -52,7 +52,7 @@ pub struct Leader {
 #[must_use = "the leader resigns when this is dropped"]
 pub struct Leadership(pub(crate) RawGuard);
 
-guard_methods!(Leadership, fence, run);
+guard_methods!(Leadership, fence, run, execute, commit);
 
 /// Follows who leads an [`Election`]. Made by [`Election::watch`].
 #[derive(Debug)]

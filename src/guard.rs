@@ -83,7 +83,7 @@ macro_rules! impl_guard {
 pub(crate) use impl_guard;
 
 /// The methods of a guard whose first field is a `RawGuard`: those of every such guard, and any of
-/// `fence` and `run` that are named.
+/// `fence`, `run`, `execute` and `commit` that are named.
 macro_rules! guard_methods {
     ($guard:ident $(, $extra:ident)*) => {
         crate::guard::impl_guard!($guard);
@@ -175,6 +175,68 @@ macro_rules! guard_methods {
         /// Fences exceed 2⁵³, so pass them as strings through JSON, JavaScript and Lua.
         pub fn fence(&self) -> i64 {
             self.0.fence
+        }
+    };
+    (@execute) => {
+        /// Runs `commands` on the lock's server in one step, if this guard's hold stands there, and
+        /// gives a reply for each. So a holder that was paused past its lease changes nothing.
+        ///
+        /// They run at most once, and never after those of a later guard. On a cluster, their keys
+        /// must be in the lock's hash slot. [`Command`](crate::Command) lists what is accepted.
+        ///
+        /// ```
+        /// # #[cfg(feature = "testing")]
+        /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+        /// # let client = redlatch::testing::Server::new().client();
+        /// use redlatch::Command;
+        ///
+        /// let guard = client.mutex("stock:7").lock().await?;
+        /// let read = guard.execute([Command::new("GET", "stock:7")]).await?;
+        /// let stock = read[0].as_int().unwrap_or(0);
+        /// guard.commit([Command::new("SET", "stock:7").arg(stock + 10)]).await?;
+        /// # Ok(()) }
+        /// # #[cfg(not(feature = "testing"))] fn main() {}
+        /// ```
+        ///
+        /// # Errors
+        ///
+        /// - [`Lost`](crate::ErrorKind::Lost): nothing ran. The hold is gone, or the server may have
+        ///   forgotten this guard's earlier commands in a restart or a failover.
+        /// - [`Unavailable`](crate::ErrorKind::Unavailable): they may have run, and the hold has
+        ///   ended. Take the lock again and read, to find out.
+        /// - [`NotReplicated`](crate::ErrorKind::NotReplicated): too few replicas have them.
+        /// - [`Invalid`](crate::ErrorKind::Invalid) before any I/O, and
+        ///   [`Unsupported`](crate::ErrorKind::Unsupported) on a quorum or in process.
+        /// - A command that fails stops the rest, and does not undo those before it. The error names
+        ///   it, and is [`Conflict`](crate::ErrorKind::Conflict) for a key of the wrong type, or else
+        ///   [`Refused`](crate::ErrorKind::Refused). The guard is as good as it was.
+        ///
+        /// # Cancel safety
+        ///
+        /// The commands may have run, and the hold ends.
+        pub async fn execute(
+            &self,
+            commands: impl IntoIterator<Item = crate::protocol::command::Command>,
+        ) -> crate::error::Result<Vec<crate::protocol::value::Value>> {
+            self.0.execute(commands).await
+        }
+    };
+    (@commit) => {
+        /// As [`execute`](Self::execute), and ends the guard however that goes. If the lock is to be
+        /// released, the same round trip does that.
+        ///
+        /// # Errors
+        ///
+        /// Those of `execute`.
+        ///
+        /// # Cancel safety
+        ///
+        /// The commands may still run, though not after those of a later guard.
+        pub async fn commit(
+            self,
+            commands: impl IntoIterator<Item = crate::protocol::command::Command>,
+        ) -> crate::error::Result<Vec<crate::protocol::value::Value>> {
+            self.0.commit(commands, crate::protocol::request::Then::Release).await
         }
     };
     (@run) => {

@@ -21,6 +21,7 @@
 //! | let a limited number in at once | [`Semaphore`] |
 //! | keep one process in charge, with standbys | [`Election`] |
 //! | run a job once across a fleet | [`Once`] |
+//! | change data in the same Redis, only while holding | [`MutexGuard::commit`] |
 //! | take several locks with no deadlock | [`Client::lock_many`] |
 //! | take a lock again while holding it | [`Owner`] |
 //! | release from another request or process | [`Ticket`] |
@@ -31,8 +32,9 @@
 //! A hold is a lease, so that a holder that dies does not keep the lock. The client renews it for
 //! as long as the guard lives. A holder that is cut off or paused for longer loses it:
 //! [`lost`](MutexGuard::lost) says so, and [`run`](MutexGuard::run) stops the work. No check can
-//! stop a write that is already on its way, so pass the [`fence`](MutexGuard::fence) to the store
-//! and have it refuse old ones.
+//! stop a write that is already on its way, so the store must check too. For data in the same Redis,
+//! [`execute`](MutexGuard::execute) and [`commit`](MutexGuard::commit) have it do that. To any other
+//! store, pass the [`fence`](MutexGuard::fence), and have it refuse old ones.
 //!
 //! # Features
 //!
@@ -92,7 +94,9 @@ pub use multi::MultiGuard;
 pub use mutex::{LocalGuard, MaybeLocal, Mutex, MutexGuard, Ticket};
 pub use once::{Attempt, Completion, Once, OnceGuard};
 pub use owner::Owner;
+pub use protocol::command::Command;
 pub use protocol::request::Mode;
+pub use protocol::value::Value;
 pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use segmented::Segmented;
 pub use semaphore::{Semaphore, SemaphorePermit};

@@ -13,6 +13,9 @@ pub(crate) const SEGMENTS: RangeInclusive<usize> = 1..=65_536;
 pub(crate) const LOCKS_AT_ONCE: RangeInclusive<usize> = 0..=4096;
 pub(crate) const PERMITS: RangeInclusive<usize> = 1..=1_000_000;
 pub(crate) const LEADER_VALUE_BYTES: RangeInclusive<usize> = 0..=1024;
+pub(crate) const COMMANDS: RangeInclusive<usize> = 0..=1000;
+pub(crate) const ARGUMENTS: RangeInclusive<usize> = 1..=4096;
+pub(crate) const COMMAND_BYTES: RangeInclusive<usize> = 0..=16 << 20;
 
 const DAY: u64 = 24 * 60 * 60;
 

@@ -8,10 +8,12 @@ use crate::handle::guard::RawGuard;
 use crate::handle::options::{Access, HandleOptions, option_methods};
 use crate::handle::steps::{Held, Steps};
 use crate::limits::check_remember;
+use crate::protocol::command::Command;
 use crate::protocol::fence::{ServerFence, full_fence};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Record, Reply};
-use crate::protocol::request::{Op, RecordAction, Retention};
+use crate::protocol::request::{Op, RecordAction, Retention, Then};
+use crate::protocol::value::Value;
 use crate::state::{Config, LEAST_FOR_SERVER, WaitPolicy};
 use crate::telemetry::Event;
 
@@ -23,7 +25,8 @@ use crate::telemetry::Event;
 ///
 /// So the job runs **at least once**, not exactly once: a process can die between the work and its
 /// record, and a failover can lose an older record. Make the work safe to repeat, or have
-/// the store check the fence.
+/// the store check the fence. Work that is all in this Redis can be [committed](OnceGuard::commit)
+/// with the record, and so runs exactly once.
 ///
 /// The record is remembered from when the completing caller *began to wait*, so a standby that takes
 /// over late does not push it into the next run of a periodic job. Callers that were already waiting
@@ -222,7 +225,7 @@ impl<S: Steps> Job<'_, S> {
     }
 }
 
-guard_methods!(OnceGuard, fence);
+guard_methods!(OnceGuard, fence, execute);
 
 impl OnceGuard {
     /// Records that the job is done and releases the lock, in one step.
@@ -232,7 +235,8 @@ impl OnceGuard {
     /// [`Lost`](crate::ErrorKind::Lost) if the hold was gone, so the record was not written.
     /// [`Unavailable`](crate::ErrorKind::Unavailable) or
     /// [`NotReplicated`](crate::ErrorKind::NotReplicated) if it may have been; the client then keeps
-    /// trying in the background, for as long as the lease would have lasted.
+    /// trying in the background, for as long as the lease would have lasted. After an
+    /// [`execute`](Self::execute), it fails as a [`commit`](Self::commit) with no commands would.
     ///
     /// # Cancel safety
     ///
@@ -244,6 +248,22 @@ impl OnceGuard {
             lock.complete(guard, remembered_until - cx.now, retention, caller, cx)
         });
         reply.await.map(drop)
+    }
+
+    /// As [`execute`](Self::execute), and in the same step records that the job is done and releases
+    /// the lock. So the server has both the job's writes and its record, or neither.
+    ///
+    /// # Errors
+    ///
+    /// Those of `execute`. If a command fails, the lock is released and the job is not done.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, it goes on.
+    pub async fn commit(self, commands: impl IntoIterator<Item = Command>) -> Result<Vec<Value>> {
+        let client = &self.0.acquisition.client;
+        let (remember, retention) = (self.1 - client.now(), retention(&client.config));
+        self.0.commit(commands, Then::Complete { remember, retention }).await
     }
 
     /// Runs `work` with the fence for as long as the lock is held. If it gives `Ok`, the job is

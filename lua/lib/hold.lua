@@ -41,6 +41,16 @@ local function parse(value)
   return { mode = mode, marked = mark == '+', fence = tonumber(hold_fence), weight = weight }
 end
 
+-- For a holder, to whom a key of another type only means that its hold is gone.
+---@return Hold?
+local function read_hold()
+  local value = redis.pcall('GET', key)
+  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
+    error(value.err, 0)
+  end
+  return type(value) == 'string' and parse(value) or nil
+end
+
 ---@param hold Hold
 ---@return string
 local function unparse(hold)

@@ -38,3 +38,15 @@ local function retention_for(hold, retention)
   local short, long = string.match(retention, '^(%d+) (%d+)$')
   return tonumber(hold and hold.marked and long or short)
 end
+
+---@param hold Hold?
+---@param token string
+---@param grant_fence string
+---@param remember string for how many more milliseconds the job counts as done
+---@param retention string
+local function write_record(hold, token, grant_fence, remember, retention)
+  local times = digits(millis()) .. ':' .. digits(millis() + remember)
+  local life = math.max(tonumber(remember), retention_for(hold, retention))
+  local value = 'rl2:' .. grant_fence .. ':' .. times .. ':' .. token
+  call('SET', stem .. ':done', value, 'PX', digits(life))
+end

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use ahash::AHashMap;
 use async_trait::async_trait;
 
-use super::{Backend, Capabilities, RunOn};
+use super::{Backend, Capabilities, RunOn, Writes};
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::protocol::fence::{FENCE_LIMIT, ServerFence};
@@ -67,6 +67,7 @@ impl State {
                 self.records.insert(key, record, now + retention.long.max(*remember), now);
                 Reply::Done
             }
+            Op::Execute { .. } => Reply::NotHeld,
             Op::Record { action, known, .. } => {
                 let record = self.record(key, now);
                 let is_known = record.as_ref().map(|record| record.fence) == *known;
@@ -148,6 +149,9 @@ impl Backend for Memory {
             needs_renewal: false,
             has_queue: false,
             can_recall: false,
+            writes: Writes::Unsupported(
+                "a client in process has no data to run commands on, but a `testing::Server` has",
+            ),
             ..Capabilities::ONE_PRIMARY
         }
     }

@@ -93,6 +93,17 @@ pub(crate) struct Capabilities {
     pub can_recall: bool,
     /// Each lock lives in one place, which conversions, permits and records of jobs rely on.
     pub is_atomic: bool,
+    pub writes: Writes,
+}
+
+/// How a backend runs a guard's data commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Writes {
+    Immediate,
+    /// It answers once replicas have them.
+    Replicated,
+    /// It cannot, for this reason.
+    Unsupported(&'static str),
 }
 
 impl Capabilities {
@@ -104,6 +115,7 @@ impl Capabilities {
         trusts_hand_over: true,
         can_recall: true,
         is_atomic: true,
+        writes: Writes::Immediate,
     };
 }
 
@@ -123,6 +135,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Requests can share a call only if this is the same for their keys.
     fn shard(&self, _key: &Key) -> u16 {
         0
+    }
+
+    /// Whether one call can reach only the keys of one hash slot.
+    fn is_sharded(&self) -> bool {
+        false
     }
 
     /// The current runtime, if calls are better made on it than on the background thread.

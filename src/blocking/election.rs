@@ -10,7 +10,7 @@ use crate::{Leader, Result};
 const PAUSE: Duration = Duration::from_millis(250);
 
 handle!(Election);
-guard!(Leadership, name, fence, run);
+guard!(Leadership, name, fence, writes, run);
 twin!(LeaderWatch);
 
 methods!(Election {

@@ -8,9 +8,9 @@ use crate::{LocalGuard, Result, Ticket};
 handle!(Mutex, owner, linger);
 handle!(RwLock, owner, linger);
 handle!(Segmented, owner, linger);
-guard!(MutexGuard, name, fence, run);
+guard!(MutexGuard, name, fence, writes, run);
 guard!(RwLockReadGuard, name, fence, run);
-guard!(RwLockWriteGuard, name, fence, run);
+guard!(RwLockWriteGuard, name, fence, writes, run);
 guard!(MultiGuard, run);
 
 /// The blocking [`crate::MaybeLocal`].

@@ -72,8 +72,8 @@ macro_rules! handle {
     };
 }
 
-/// Declares a guard with the methods of every guard, and any of `name`, `fence` and `run` that are
-/// named.
+/// Declares a guard with the methods of every guard, and any of `name`, `fence`, `writes` and `run`
+/// that are named.
 macro_rules! guard {
     ($name:ident $(, $extra:ident)*) => {
         twin!(#[must_use = "the lock is released when the guard is dropped"] $name);
@@ -117,6 +117,22 @@ macro_rules! guard {
     };
     (@fence $name:ident) => {
         methods!($name { fn fence(&self) -> i64 { self.0.fence() } });
+    };
+    (@writes $name:ident) => {
+        methods!($name {
+            fn execute(
+                &self,
+                commands: impl IntoIterator<Item = crate::Command>
+            ) -> Result<Vec<crate::Value>> {
+                block_on(self.0.execute(commands))
+            }
+            fn commit(
+                self,
+                commands: impl IntoIterator<Item = crate::Command>
+            ) -> Result<Vec<crate::Value>> {
+                block_on(self.0.commit(commands))
+            }
+        });
     };
     (@run $name:ident) => {
         impl $name {

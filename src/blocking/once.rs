@@ -6,7 +6,7 @@ use super::{attempt, block_on};
 use crate::{Error, Result};
 
 handle!(Once);
-guard!(OnceGuard, name, fence);
+guard!(OnceGuard, name, fence, writes);
 
 /// The blocking [`crate::Attempt`].
 #[derive(Debug)]

@@ -5,3 +5,4 @@ pub(crate) mod guard;
 pub(crate) mod options;
 pub(crate) mod steps;
 pub(crate) mod work;
+mod writes;

@@ -22,7 +22,7 @@ use crate::protocol::token::HolderToken;
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct MutexGuard(pub(crate) RawGuard);
 
-guard_methods!(MutexGuard, fence, run);
+guard_methods!(MutexGuard, fence, run, execute, commit);
 
 impl MutexGuard {
     /// Gives up the guard, and has the server free the lock `hold_for` after it was granted, or now

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::limits::{self, check_count};
 
 /// What follows the prefix in every name that is not a user's lock.
@@ -36,6 +37,23 @@ impl Key {
     /// The cluster's hash slot for this key.
     pub(crate) fn slot(&self) -> u16 {
         slot_of(&self.0)
+    }
+
+    /// Checks that a guard of this lock may run commands on `key`.
+    pub(crate) fn check_data_key(&self, key: &[u8], is_sharded: bool) -> Result<()> {
+        if key == self.bytes() {
+            return Err(Error::invalid("that key is the lock itself"));
+        } else if is_reserved(key) {
+            return Err(Error::invalid("keys with `~redlatch:` in them are reserved"));
+        } else if !is_sharded || slot_of(key) == self.slot() {
+            return Ok(());
+        }
+        let number = TAGS[usize::from(self.slot())].to_string();
+        let own = hash_tag(&self.0).or(Some(self.bytes()).filter(|all| !all.contains(&b'}')));
+        let spelled = [b"{", own.unwrap_or(number.as_bytes()), b"}", key].concat();
+        let (key, spelled) = (Self(key.into()), Self(spelled.into()));
+        let cure = Hint::plain(format_args!("give both one hash tag, or name the key {spelled}"));
+        Err(Error::invalid(format_args!("{key} is not in the lock's hash slot")).with_hint(cure))
     }
 }
 
@@ -189,6 +207,11 @@ pub(crate) fn is_nested_helper(name: &[u8]) -> bool {
     let starts = name.windows(RESERVED.len()).enumerate().filter(|(_, part)| *part == RESERVED);
     let mut rests = starts.map(|(start, _)| &name[start + RESERVED.len()..]);
     rests.any(|rest| rest.starts_with(b"{") || rest.starts_with(b"array:"))
+}
+
+/// Whether a key is one of redlatch's own, under any prefix.
+pub(crate) fn is_reserved(key: &[u8]) -> bool {
+    key.windows(RESERVED.len()).any(|part| part == RESERVED)
 }
 
 fn check_name(name: &[u8]) -> Result<()> {

@@ -8,6 +8,7 @@ use super::id::RequestNumber;
 use super::keys::Key;
 use super::request::{Detail, Mode};
 use super::token::HolderToken;
+use super::value::Value;
 use crate::error::Error;
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,8 @@ pub(crate) enum Reply {
     /// The server is in its grace for this much longer, and did nothing. For a release: it has
     /// forgotten the hold.
     Recovering(Duration),
+    /// The hold stood, and its commands ran: all of them, or up to the one that failed.
+    Executed(Result<Vec<Value>, Error>),
     Seen(Box<Snapshot>),
     Record(Option<Record>),
     /// The segment count on record, or 0.

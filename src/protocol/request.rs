@@ -1,10 +1,12 @@
 //! What a client asks of a backend.
 //!
-//! Any request may run twice, late or never, so each is harmless in all three cases.
+//! Any request may run twice, late or never, so each is harmless in all three cases. The one
+//! exception is `Execute`, which is never sent again once it may have run.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::command::Command;
 use super::fence::ServerFence;
 use super::grace::ServerTime;
 use super::id::RequestNumber;
@@ -85,6 +87,8 @@ pub(crate) enum Op {
         has_details: bool,
         confirmed: ServerTime,
     },
+    /// Runs data commands if the hold stands. Answered with `Executed` or `NotHeld`.
+    Execute { grant: Grant, commands: Arc<[Command]>, then: Then, has_details: bool },
     /// Answered with `Record`, as it was before the action.
     Record { action: RecordAction, known: Option<ServerFence>, retention: Retention },
     /// Answered with `Seen`.
@@ -103,6 +107,7 @@ pub(crate) enum Kind {
     RenewShare,
     Release,
     Complete,
+    Execute,
     Transfer,
     Convert,
     Acquire,
@@ -126,7 +131,11 @@ impl Kind {
 
     /// Large enough to share a call's cost, and small enough for client and server to overlap.
     pub(crate) fn batch_size(self) -> usize {
-        if self.keeps_hold() { 512 } else { 64 }
+        match self {
+            _ if self.keeps_hold() => 512,
+            Self::Execute => 16,
+            _ => 64,
+        }
     }
 }
 
@@ -157,7 +166,7 @@ impl Op {
         self.can_grant()
             || matches!(
                 self.kind(),
-                Kind::Reclaim | Kind::Complete | Kind::Record | Kind::ForceUnlock
+                Kind::Reclaim | Kind::Complete | Kind::Execute | Kind::Record | Kind::ForceUnlock
             )
     }
 
@@ -173,6 +182,7 @@ impl Op {
             Self::RaiseFence { .. } => Kind::RaiseFence,
             Self::Describe { .. } => Kind::Describe,
             Self::Complete { .. } => Kind::Complete,
+            Self::Execute { .. } => Kind::Execute,
             Self::Record { .. } => Kind::Record,
             Self::Inspect => Kind::Inspect,
             Self::ForceUnlock { .. } => Kind::ForceUnlock,
@@ -209,6 +219,18 @@ pub(crate) enum Transfer {
     Resume,
     /// From a ticket to itself, for at least the lease.
     Renew,
+}
+
+/// What the server does with a hold in the same step as its data commands.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Then {
+    Stay,
+    Release,
+    /// It also records the job as done, if all the commands ran.
+    Complete {
+        remember: Duration,
+        retention: Retention,
+    },
 }
 
 /// Something that the server keeps beside a hold, for `inspect` to show.

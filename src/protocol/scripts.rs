@@ -51,6 +51,10 @@ scripts! {
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
         "lib/grant", "lib/leave", "lib/details", "lib/record", "complete"
     ];
+    EXECUTE = [
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
+        "lib/grant", "lib/leave", "lib/details", "lib/record", "execute"
+    ];
     RECORD = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/record", "record"
     ];

@@ -17,7 +17,7 @@ pub struct RwLockReadGuard(pub(crate) RawGuard);
 pub struct RwLockWriteGuard(pub(crate) RawGuard);
 
 guard_methods!(RwLockReadGuard, fence, run);
-guard_methods!(RwLockWriteGuard, fence, run);
+guard_methods!(RwLockWriteGuard, fence, run, execute, commit);
 
 impl RwLockReadGuard {
     /// Becomes the writer, with no gap and a new fence, if this is the only read guard. Otherwise

@@ -35,6 +35,7 @@ impl LockState {
             (Op::Acquire { token, .. }, outcome) => {
                 self.acquire_answered(token, request, outcome, cx)
             }
+            (Op::Execute { .. }, outcome) => self.write_answered(request, outcome, cx),
             // It may be the answer of a server that has been replaced, and whose data is gone.
             (_, Ok(_)) if is_pending && cx.predates_change(request.sent) => {
                 self.ops.update(OpId::of(request.id), |op| op.retry.send_by(cx.now));

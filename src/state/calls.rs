@@ -14,7 +14,7 @@ use super::spec::{AcquireSpec, LeaseOptions, WaitPolicy};
 use super::wait_queue::Waiter;
 use crate::error::{Error, Result};
 use crate::protocol::reply::{Busy, Reply, SeenWaiter, Snapshot};
-use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Retention, Transfer};
+use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Retention, Then, Transfer};
 use crate::protocol::token::{Flags, HolderToken};
 use crate::telemetry::Event;
 
@@ -75,6 +75,9 @@ impl LockState {
 
     /// Ends a wait or a hold, whichever the guard has. Tells `caller` whether it still held the lock.
     pub(crate) fn leave(&mut self, guard: &GuardState, caller: Option<ReplyTo>, cx: &mut Context) {
+        if self.is_writing(guard) {
+            self.cancel_write(guard, cx);
+        }
         let Ok(place) = self.find(guard) else {
             self.holds.end_stand_in(|stand_in| stand_in.rank == guard.rank, cx);
             self.queue.remove(guard.rank);
@@ -271,6 +274,16 @@ impl LockState {
         cx: &mut Context,
     ) -> Result<()> {
         let place = self.find(guard)?;
+        // The record must not outlive the guard's data commands, so it is written as they are.
+        if self.holds.holder(place).is_some_and(|holder| holder.first_write.is_some()) {
+            return self.execute(
+                guard,
+                [].into(),
+                Then::Complete { remember, retention },
+                caller,
+                cx,
+            );
+        }
         self.end_guard(place, None, cx);
         self.end_hold(place.hold, Ending::Completed { remember, retention }, Some(caller), cx);
         Ok(())
@@ -324,6 +337,7 @@ impl LockState {
             self.shut_down(id, cx);
         }
         self.holds.end_stand_in(|_| true, cx);
+        self.fail_writes(error, cx);
         for op in self.ops.find(|op| !op.frees_lock()) {
             self.abandon(op, error.clone(), cx);
         }
@@ -356,7 +370,7 @@ impl LockState {
         }
     }
 
-    fn end_guard(&mut self, place: Place, loss: Option<Loss>, cx: &mut Context) {
+    pub(super) fn end_guard(&mut self, place: Place, loss: Option<Loss>, cx: &mut Context) {
         if let Some(holder) = self.holds.remove_holder(place, cx) {
             let held = cx.now - holder.since;
             cx.report_routine(|| Event::Released { key: self.key.clone(), held });
@@ -365,7 +379,7 @@ impl LockState {
     }
 
     /// Where a guard is, if it still holds the lock.
-    fn find(&self, guard: &GuardState) -> Result<Place> {
+    pub(super) fn find(&self, guard: &GuardState) -> Result<Place> {
         guard.place().filter(|place| self.holds.get(place.hold).is_some()).ok_or_else(Error::lost)
     }
 

@@ -178,6 +178,11 @@ impl Context {
         self.effects.events.extend(Reporter::wants_routine_events().then(event));
     }
 
+    /// How long a caller waits for a reply: enough for an attempt that times out and one that works.
+    pub(super) fn callers_patience(&self) -> Duration {
+        (self.config.response_timeout * 5 / 2).min(self.config.outage_limit)
+    }
+
     /// How long a request may go unanswered before it is sent again.
     pub(super) fn resend_after(&self) -> Duration {
         (self.round_trip * 4).max(Duration::from_millis(250)).min(self.config.response_timeout)

@@ -47,7 +47,8 @@ impl Ending {
 
     /// The request that tells the server, if one is needed.
     fn request(self, hold: Hold, caller: Option<ReplyTo>, cx: &mut Context) -> Option<PendingOp> {
-        let (lasts, has_details) = (hold.lasts(cx.now), hold.details.exist());
+        let (lasts, has_details, release) =
+            (hold.lasts(cx.now), hold.details.exist(), hold.release());
         let Hold { grant, lease, keep, confirmed, .. } = hold;
         Some(match (self, keep.filter(|keep| keep.until > cx.now)) {
             (Self::RanOut(_), _) => return None,
@@ -58,9 +59,7 @@ impl Ending {
                 PendingOp { matters_until: Some(keep.until), ..PendingOp::new(op, caller, cx) }
             }
             (Self::Unneeded | Self::Shutdown | Self::Lost(..), _) => {
-                let op =
-                    Op::Release { token: grant.token, has_details, confirmed: Some(confirmed) };
-                PendingOp::freeing(op, lasts, caller, cx)
+                PendingOp::freeing(release, lasts, caller, cx)
             }
             (Self::Detached(to), _) => {
                 let (lease, purpose) = (lease.next_length(cx.now), Transfer::Detach);
@@ -165,6 +164,7 @@ impl LockState {
     pub(crate) fn disown(&mut self, token: &HolderToken, cx: &mut Context) {
         let is_in_use = self.acquires.get_mut(token).is_some()
             || self.holds.with_token(token).is_some()
+            || self.writes.iter().any(|write| write.frees(token))
             || self.ops.find_transfer(|op| op.transfers(token)).is_some();
         if is_in_use {
             return;

@@ -17,6 +17,7 @@ pub enum Loss {
     /// The lease ran out: it was fixed, or it could not be renewed in time.
     Expired,
     /// The server no longer had the hold: it was unlocked by force, evicted, or lost in a failover.
+    /// Or the client gave it up, because it could not tell what became of its commands.
     Removed,
     /// The hold reached its [maximum](crate::Mutex::with_max_hold).
     MaxHold,

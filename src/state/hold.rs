@@ -216,6 +216,7 @@ impl Hold {
             tenure,
             is_shown,
             needs_until: None,
+            first_write: None,
         };
         self.holders.insert(id, holder);
         id
@@ -313,6 +314,11 @@ impl Hold {
         let lease = self.lease.next_length(now).max(padded(self.lease.deadline() - now));
         let (confirmed, any_fence) = (self.confirmed, self.phase.is_converting());
         Op::Reclaim { grant: self.grant.clone(), lease, confirmed, any_fence }
+    }
+
+    pub(super) fn release(&self) -> Op {
+        let (token, has_details) = (self.grant.token.clone(), self.details.exist());
+        Op::Release { token, has_details, confirmed: Some(self.confirmed) }
     }
 
     /// Starts a report of its details, if there is news.

@@ -12,6 +12,7 @@ use super::pending_ops::PendingOps;
 use super::timeout::{Denials, Timeouts};
 use super::wait_queue::WaitQueue;
 use super::work::Withheld;
+use super::write::PendingWrite;
 use crate::clock::earliest;
 use crate::error::Error;
 use crate::protocol::keys::Key;
@@ -25,12 +26,15 @@ pub(crate) struct LockState {
     pub(super) holds: Holds,
     pub(super) ops: PendingOps,
     pub(super) withheld: Withheld,
+    pub(super) writes: Vec<PendingWrite>,
+    /// When there was last a sign that the server may have forgotten what was written before.
+    pub(super) met_grace_at: Option<Instant>,
 }
 
 impl LockState {
     pub(crate) fn new(key: Key) -> Self {
-        let (queue, acquires, holds, ops, withheld) = Default::default();
-        Self { key, queue, acquires, holds, ops, withheld }
+        let (queue, acquires, holds, ops, withheld, writes, met_grace_at) = Default::default();
+        Self { key, queue, acquires, holds, ops, withheld, writes, met_grace_at }
     }
 
     /// Whether there is nothing to remember.
@@ -39,11 +43,14 @@ impl LockState {
             && self.holds.is_empty()
             && self.ops.is_empty()
             && self.withheld.is_empty()
+            && self.writes.is_empty()
     }
 
     /// Whether a release has yet to reach the server.
     pub(crate) fn owes_release(&self) -> bool {
-        self.ops.owe_release() || !self.withheld.is_empty()
+        self.ops.owe_release()
+            || !self.withheld.is_empty()
+            || self.writes.iter().any(PendingWrite::frees_lock)
     }
 
     /// Whether a request of this class is due, and has found no room.
@@ -59,6 +66,7 @@ impl LockState {
         earliest([
             self.holds.next_deadline(),
             self.ops.next_deadline(),
+            self.writes.iter().map(PendingWrite::next_deadline).min(),
             self.acquires.next_deadline(),
             self.queue.next_limit(cx.now),
             self.queue.first().and_then(|first| self.timeouts(cx).outage_ends(first)),
@@ -86,6 +94,7 @@ impl LockState {
             || self.admit_first_waiter(cx)
             || self.put_away_unused_hold(cx)
             || self.dismiss(self.timeouts(cx).overdue(), cx)
+            || self.send_writes(cx)
             || self.send_ops(cx)
     }
 

@@ -1,13 +1,14 @@
 //! One client's whole dealings with one lock, as a state machine.
 //!
 //! A [`LockState`] takes calls, answers and the time, and puts what must happen into its
-//! [`Context`]. It does no I/O. It joins four parts, each of which keeps its own invariants:
+//! [`Context`]. It does no I/O. It joins five parts, each of which keeps its own invariants:
 //!
 //! | Part | What it is |
 //! |---|---|
 //! | `wait_queue` | the client's tasks that wait, in order |
 //! | `acquires` | the requests for the lock, on behalf of the front of that queue |
 //! | `holds` | the grants from the server, each with the guards that use it |
+//! | `writes` | the data commands of guards, each sent at most once |
 //! | `pending_ops` | every other request, repeated until it is answered |
 //!
 //! Start with `lock`, which has the steps that follow every event. The events are the `calls` of
@@ -42,6 +43,8 @@ mod timeout;
 mod turn;
 mod wait_queue;
 mod work;
+mod write;
+mod writes;
 
 pub(crate) use context::{Config, Context, Members, ReplyTo};
 pub use guard_state::Loss;

@@ -51,8 +51,6 @@ pub(super) enum Caller {
 impl PendingOp {
     /// One that ends when its caller leaves.
     pub(super) fn new(op: Op, caller: Option<ReplyTo>, cx: &mut Context) -> Self {
-        // Long enough for an attempt that times out and one that works.
-        let wait = (cx.config.response_timeout * 5 / 2).min(cx.config.outage_limit);
         Self {
             id: cx.next(),
             op,
@@ -60,7 +58,7 @@ impl PendingOp {
             retry: Retry::at(cx.now),
             possible_runs: 0,
             caller: caller.map(Caller::Waits),
-            caller_leaves: cx.now + wait,
+            caller_leaves: cx.now + cx.callers_patience(),
             matters_until: Some(cx.now),
             pace: cx.config.response_timeout,
             is_repetition: false,

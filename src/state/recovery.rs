@@ -25,6 +25,7 @@ impl LockState {
     /// Takes note that the lock's server has restarted, was replaced or emptied, or that its clock
     /// has stepped forward. An idle hold is released, and every other is reclaimed.
     pub(crate) fn server_changed(&mut self, cx: &mut Context) {
+        self.met_grace_at = Some(cx.now);
         self.missed_notices(cx);
         for id in self.holds.find(|hold| !hold.holders.is_empty()) {
             self.holds.update(id, cx, |hold, _| hold.standing = Standing::InDoubt);
@@ -43,6 +44,7 @@ impl LockState {
     /// Has the server confirm a hold, or in a grace write it back, unless that is under way.
     pub(super) fn reclaim(&mut self, id: HoldId, cx: &mut Context) {
         let Some(hold) = self.holds.get(id) else { return };
+        self.met_grace_at = Some(cx.now);
         let is_reclaim =
             |&op: &OpId| self.ops.get(op).is_some_and(|op| matches!(op.op, Op::Reclaim { .. }));
         if !hold.ops.iter().any(is_reclaim) {

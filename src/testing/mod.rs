@@ -27,6 +27,9 @@ use state::{Reach, State};
 use crate::backend::EventSink;
 use crate::client::{Client, ClientBuilder};
 use crate::driver::Driver;
+use crate::error::Result;
+use crate::protocol::command::{self, Command};
+use crate::protocol::value::Value;
 use crate::sync::Mutex;
 use crate::telemetry::Event;
 
@@ -73,6 +76,21 @@ impl Server {
         self.connect(number, &builder)
     }
 
+    /// Runs a command with no lock, to set up a test's data or to read it back. This works during
+    /// an outage too.
+    ///
+    /// The server has the common commands on strings, hashes and lists, here and for a guard's
+    /// [`execute`](crate::MutexGuard::execute).
+    ///
+    /// # Errors
+    ///
+    /// Those of a command in `execute`, and [`Unsupported`](crate::ErrorKind::Unsupported) for one
+    /// that this server lacks.
+    pub fn execute(&self, command: Command) -> Result<Value> {
+        let checked = command::collect([command], |_| Ok(()))?;
+        self.state.lock().run(&checked[0]).map_err(|error| checked[0].blame(0, &error))
+    }
+
     /// Begins an outage for every client. The server keeps its data, and leases go on running out.
     pub fn stop(&self) {
         self.set_running(false);
@@ -93,7 +111,8 @@ impl Server {
         self.set_running(true);
     }
 
-    /// Takes every lock and record away with no grace, as an eviction would. Fences keep rising.
+    /// Takes every lock and record away with no grace, as an eviction would. Fences keep rising, and
+    /// the data of commands stays.
     ///
     /// A holder finds out at its next renewal. Until then, another client can hold its lock too.
     pub fn wipe(&self) {

@@ -15,10 +15,12 @@ use crate::backend::grace_watch::{Finding, GraceWatch};
 use crate::backend::scripted::{Node, Store};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
+use crate::protocol::command::Command;
 use crate::protocol::grace::Stake;
-use crate::protocol::keys::{Key, Namespace};
+use crate::protocol::keys::{Key, Namespace, is_reserved};
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
+use crate::protocol::value::Value;
 
 /// The server's clock starts at 2026-01-01, so that every run draws the same fences.
 const FIRST_MICROS: u64 = 1_767_225_600_000_000;
@@ -134,15 +136,18 @@ impl State {
         connected.filter_map(|peer| peer.driver.upgrade()).collect()
     }
 
-    /// Removes the data, in a way that no client takes for a reason to begin a grace.
+    /// Removes the locks, in a way that no client takes for a reason to begin a grace.
     pub(super) fn wipe(&mut self) {
-        self.empty();
+        let clock = self.clock_micros();
+        self.remove(|data, key| {
+            is_reserved(key) || matches!(data.string(key, clock), Some([b'r', b'l', _, b':', ..]))
+        });
         self.has_restarted = false;
         self.peers.values().for_each(|peer| self.node.skip_grace(&peer.names));
     }
 
     pub(super) fn restart(&mut self) {
-        self.empty();
+        self.remove(|_, _| true);
         self.node.begin_new_run();
         self.has_restarted = true;
     }
@@ -163,8 +168,16 @@ impl State {
         Some((driver.upgrade()?, finding, watch.left(now)))
     }
 
-    fn empty(&mut self) {
-        *self.node.data_mut() = Store::default();
+    pub(super) fn run(&mut self, command: &Command) -> Result<Value> {
+        self.node.run(command, self.clock_micros())
+    }
+
+    fn remove(&mut self, chosen: impl Fn(&Store, &[u8]) -> bool) {
+        for key in self.node.data().keys(self.clock_micros()) {
+            if chosen(self.node.data(), &key) {
+                self.node.data_mut().remove(&key);
+            }
+        }
         // With the counter gone, only the clock keeps fences rising, and a paused one would not.
         // Each call can have put the counter a microsecond ahead of it.
         self.started_micros += take(&mut self.calls_since_wipe);

@@ -28,6 +28,7 @@ mod stage;
 mod tickets;
 #[cfg(feature = "tls")]
 mod tls;
+mod writes;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -61,6 +62,8 @@ fn trials(kind: Kind) -> Vec<Trial> {
             [conversions::CASES, once::CASES, order::OF_READERS, semaphore::CASES].concat(),
         );
     }
+    let has_data = !matches!(kind, Kind::InProcess | Kind::Quorum);
+    once.extend_from_slice(if has_data { writes::CASES } else { writes::WITH_NO_DATA });
 
     let backend = Arc::new(Backend::new(kind));
     let on_each_primitive = on_each_primitive.iter().flat_map(|case| case.trials(&backend));

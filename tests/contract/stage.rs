@@ -65,6 +65,11 @@ impl Stage {
         }
     }
 
+    /// A key for data that is in a lock's hash slot.
+    pub fn data_key(&self, lock: &str, word: &str) -> String {
+        format!("{{{}{lock}}}{word}", self.prefix)
+    }
+
     /// Removes a lock's key from most servers, once all of them have it.
     pub async fn remove_from_a_majority(&self, name: &str) {
         let (servers, key) = (self.backend.primaries(), format!("{}{name}", self.prefix));

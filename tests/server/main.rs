@@ -34,3 +34,4 @@ mod server_state;
 mod suspension;
 #[cfg(target_os = "linux")]
 mod wall_clock;
+mod writes;

@@ -1,5 +1,6 @@
 //! `testing::Server`, used as an application's own tests use it.
 
+mod data;
 mod faults;
 mod lifecycle;
 mod time;

@@ -16,7 +16,7 @@ use tally::majority;
 use tokio::sync::mpsc;
 use vote::{Decision, Patience, Vote};
 
-use super::{Backend, Capabilities, Health, RunOn, Server, ServerReport, Shared, Topology};
+use super::{Backend, Capabilities, Health, RunOn, Server, ServerReport, Shared, Topology, Writes};
 use crate::backend::Endpoint;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::keys::Key;
@@ -134,6 +134,7 @@ impl Backend for Quorum {
             trusts_hand_over: false,
             can_recall: false,
             is_atomic: false,
+            writes: Writes::Unsupported("a quorum has no one server to run commands on"),
             ..Capabilities::ONE_PRIMARY
         }
     }

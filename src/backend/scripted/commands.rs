@@ -1,4 +1,5 @@
-//! The commands that the scripts use, in the forms that they use, with Redis's replies.
+//! The commands on keys, sorted sets and channels, in the forms that the scripts use, with Redis's
+//! replies.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -8,13 +9,13 @@ use redis::Value;
 use super::sorted_set::{Scored, SortedSet};
 use super::store::{Data, Store, millis};
 
-const WRONG_TYPE: &str = "WRONGTYPE Operation against a key holding the wrong kind of value";
-const NOT_A_NUMBER: &str = "ERR value is not an integer or out of range";
-const BAD_EXPIRY: &str = "ERR invalid expire time in 'set' command";
-const UNKNOWN: &str = "ERR the server in memory lacks this command, or this form of it";
+pub(super) const WRONG_TYPE: &str =
+    "WRONGTYPE Operation against a key holding the wrong kind of value";
+pub(super) const NOT_A_NUMBER: &str = "ERR value is not an integer or out of range";
+pub(super) const UNKNOWN: &str = "ERR unknown command, or a form that the server in memory lacks";
 
 /// The error is the text of an error reply.
-type Result<T = Value> = std::result::Result<T, &'static str>;
+pub(super) type Result<T = Value> = std::result::Result<T, &'static str>;
 
 /// All that a command can read or change.
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub(super) struct Database {
     pub messages: Vec<(String, Vec<u8>)>,
     /// Differs from run to run of the server.
     pub run_id: u64,
-    clock_micros: u64,
+    pub clock_micros: u64,
 }
 
 impl Database {
@@ -46,20 +47,23 @@ impl Database {
 
             [b"INFO", _] => bulk(format!("run_id:{}\r\n", self.run_id).as_bytes()),
 
-            [b"GET", key] => bulk_or_nil(self.string(key)?),
-            [b"MGET", ref keys @ ..] => {
-                let value = |key: &&[u8]| bulk_or_nil(self.string(key).unwrap_or(None));
-                Value::Array(keys.iter().map(value).collect())
-            }
-            [b"SET", key, value, ref options @ ..] => self.set(key, value, options)?,
-            [b"SETRANGE", key, offset, part] => self.set_range(key, number(offset)?, part)?,
-
-            [b"DEL", ref keys @ ..] => {
+            [b"DEL" | b"UNLINK", ref keys @ ..] => {
                 count(keys.iter().filter(|it| self.store.remove(it)).count())
             }
-            [b"EXISTS", key] => count(self.store.get(key).is_some()),
-            [b"PTTL", key] if self.store.get(key).is_none() => Value::Int(-2),
+            [b"EXISTS", ref keys @ ..] => {
+                count(keys.iter().filter_map(|key| self.store.get(key)).count())
+            }
+            [b"PTTL" | b"TTL", key] if self.store.get(key).is_none() => Value::Int(-2),
             [b"PTTL", key] => Value::Int(self.store.expiry(key).map_or(-1, |expiry| expiry - now)),
+            [b"TTL", key] => {
+                Value::Int(self.store.expiry(key).map_or(-1, |expiry| (expiry - now + 500) / 1000))
+            }
+            [b"PERSIST", key] => {
+                count(self.store.expiry(key).is_some() && self.store.set_expiry(key, None))
+            }
+            [b"EXPIRE", key, time] => {
+                self.expire_at(key, now.saturating_add(number(time)?.saturating_mul(1000)))
+            }
             [b"PEXPIRE", key, time] => self.expire_at(key, now.saturating_add(number(time)?)),
             [b"PEXPIREAT", key, time] => self.expire_at(key, number(time)?),
 
@@ -85,16 +89,6 @@ impl Database {
                 Value::Array(self.range(key, range)?.iter().map(|(_, it)| bulk(it)).collect())
             }
 
-            [b"HSET", key, field, value] => {
-                count(self.change_hash(key, |it| it.insert(field.into(), value.into()))?.is_none())
-            }
-            [b"HDEL", key, field] => count(self.change_hash(key, |it| it.remove(field))?.is_some()),
-            [b"HGET", key, field] => match self.store.get(key) {
-                Some(Data::Hash(fields)) => bulk_or_nil(fields.get(field).map(Vec::as_slice)),
-                Some(_) => return Err(WRONG_TYPE),
-                None => Value::Nil,
-            },
-
             [b"PUBSUB", b"NUMSUB", channel] => {
                 Value::Array(vec![bulk(channel), count(self.listeners.contains_key(channel))])
             }
@@ -107,44 +101,8 @@ impl Database {
             [b"PUBSUB", b"SHARDNUMSUB", channel] => Value::Array(vec![bulk(channel), count(false)]),
             [b"SPUBLISH", _, _] => count(false),
 
-            _ => return Err(UNKNOWN),
+            _ => return self.execute_on_data(words),
         })
-    }
-
-    fn string(&self, key: &[u8]) -> Result<Option<&[u8]>> {
-        match self.store.get(key) {
-            Some(Data::String(value)) => Ok(Some(value)),
-            Some(_) => Err(WRONG_TYPE),
-            None => Ok(None),
-        }
-    }
-
-    fn set(&mut self, key: &[u8], value: &[u8], options: &[&[u8]]) -> Result {
-        let expiry = match options {
-            [] => None,
-            [b"XX", b"KEEPTTL"] => self.store.expiry(key),
-            [b"PX", time] | [b"NX", b"PX", time] => match number(time)? {
-                time @ 1.. => Some(millis(self.clock_micros).saturating_add(time)),
-                _ => return Err(BAD_EXPIRY),
-            },
-            _ => return Err(UNKNOWN),
-        };
-        if let ([b"NX", ..], Some(_)) | ([b"XX", ..], None) = (options, self.store.get(key)) {
-            return Ok(Value::Nil);
-        }
-        *self.store.get_or(key, Data::String(Vec::new())) = Data::String(value.to_vec());
-        self.store.set_expiry(key, expiry);
-        Ok(Value::Okay)
-    }
-
-    fn set_range(&mut self, key: &[u8], offset: i64, part: &[u8]) -> Result {
-        let start = usize::from(u16::try_from(offset).map_err(|_| UNKNOWN)?);
-        let Data::String(value) = self.store.get_or(key, Data::String(Vec::new())) else {
-            return Err(WRONG_TYPE);
-        };
-        value.resize(value.len().max(start + part.len()), 0);
-        value[start..start + part.len()].copy_from_slice(part);
-        Ok(count(value.len()))
     }
 
     fn expire_at(&mut self, key: &[u8], expiry: i64) -> Value {
@@ -189,37 +147,30 @@ impl Database {
         })
     }
 
-    /// A missing key counts as an empty set, and a set that ends up empty is removed.
     fn change_set<T>(&mut self, key: &[u8], change: impl FnOnce(&mut SortedSet) -> T) -> Result<T> {
-        let Data::SortedSet(set) = self.store.get_or(key, Data::SortedSet(SortedSet::default()))
-        else {
-            return Err(WRONG_TYPE);
-        };
-        let result = change(set);
-        if set.len() == 0 {
-            self.store.remove(key);
-        }
-        Ok(result)
+        self.change(key, Data::SortedSet(SortedSet::default()), |data| match data {
+            Data::SortedSet(set) => Ok(change(set)),
+            _ => Err(WRONG_TYPE),
+        })
     }
 
-    /// The same for a hash.
-    fn change_hash<T>(
+    /// A missing key counts as `empty`, and a collection that ends up empty is removed.
+    pub(super) fn change<T>(
         &mut self,
         key: &[u8],
-        change: impl FnOnce(&mut BTreeMap<Vec<u8>, Vec<u8>>) -> T,
-    ) -> Result<T> {
-        let Data::Hash(fields) = self.store.get_or(key, Data::Hash(BTreeMap::new())) else {
-            return Err(WRONG_TYPE);
-        };
-        let result = change(fields);
-        if fields.is_empty() {
+        empty: Data,
+        change: impl FnOnce(&mut Data) -> T,
+    ) -> T {
+        let data = self.store.get_or(key, empty);
+        let result = change(data);
+        if data.is_empty_collection() {
             self.store.remove(key);
         }
-        Ok(result)
+        result
     }
 }
 
-fn number(word: &[u8]) -> Result<i64> {
+pub(super) fn number(word: &[u8]) -> Result<i64> {
     str::from_utf8(word).ok().and_then(|text| text.parse().ok()).ok_or(NOT_A_NUMBER)
 }
 
@@ -234,15 +185,15 @@ fn score_range(low: &[u8], high: &[u8]) -> Result<RangeInclusive<i64>> {
     Ok(bound(low, 1)?..=bound(high, -1)?)
 }
 
-fn count(count: impl Into<usize>) -> Value {
+pub(super) fn count(count: impl Into<usize>) -> Value {
     Value::Int(count.into() as i64)
 }
 
-fn bulk(bytes: &[u8]) -> Value {
+pub(super) fn bulk(bytes: &[u8]) -> Value {
     Value::BulkString(bytes.to_vec())
 }
 
-fn bulk_or_nil(bytes: Option<&[u8]>) -> Value {
+pub(super) fn bulk_or_nil(bytes: Option<&[u8]>) -> Value {
     bytes.map_or(Value::Nil, bulk)
 }
 

@@ -3,6 +3,7 @@
 //! It has no I/O, no clock and no randomness: the same calls always give the same answers.
 
 mod commands;
+mod data;
 mod interpreter;
 mod sorted_set;
 mod store;
@@ -15,11 +16,15 @@ use commands::Database;
 use interpreter::Interpreter;
 pub(crate) use store::Store;
 
+use super::server::wire::data::{read_error, read_reply};
 pub(crate) use super::server::wire::direct::Codec;
+use crate::error::Result;
+use crate::protocol::command::Command;
 use crate::protocol::grace::{Look, Sighting};
 use crate::protocol::keys::Namespace;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
+use crate::protocol::value::Value;
 
 pub(crate) struct Node {
     /// Those of any client that has not been given its own.
@@ -92,8 +97,16 @@ impl Node {
         let _ = self.database.execute(&[b"SET", &names.grace_record(0), b"rl3:0:0:"]);
     }
 
-    /// Runs one of the commands that the scripts use, as a foreign client would.
-    #[cfg(test)]
+    /// Runs a data command with no lock.
+    pub(crate) fn run(&mut self, command: &Command, clock_micros: u64) -> Result<Value> {
+        let reply = self.command(&command.words().collect::<Vec<_>>(), clock_micros);
+        match reply.map_err(|text| read_error(&text))? {
+            redis::Value::Int(exact) => Ok(Value::Int(exact)),
+            reply => read_reply(command, reply),
+        }
+    }
+
+    /// Runs any command that the server has, as a foreign client would.
     pub(crate) fn command(
         &mut self,
         words: &[&[u8]],

@@ -39,12 +39,14 @@ end
 ---@return string item
 ---@return integer next_position
 function struct.unpack(layout, data, position)
-  assert(layout == '>I2c0', 'the server in memory lacks this format of struct.unpack')
-  position = position or 1
-  local high, low = byte(data, position, position + 1)
-  local last = position + 1 + high * 256 + low
-  assert(last <= #data, 'data string too short')
-  return sub(data, position + 2, last), last + 1
+  local width = layout == '>I2c0' and 2 or layout == '>I4c0' and 4
+  assert(width, 'the server in memory lacks this format of struct.unpack')
+  local first, length = (position or 1) + width, 0
+  for at = first - width, first - 1 do
+    length = length * 256 + byte(data, at)
+  end
+  assert(first + length - 1 <= #data, 'data string too short')
+  return sub(data, first, first + length - 1), first + length
 end
 
 ---@param name string

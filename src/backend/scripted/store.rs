@@ -1,6 +1,6 @@
 //! A server's keys, with their values and expiries.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::mem::replace;
 use std::sync::Arc;
@@ -27,6 +27,18 @@ pub(super) enum Data {
     String(Vec<u8>),
     SortedSet(SortedSet),
     Hash(BTreeMap<Vec<u8>, Vec<u8>>),
+    List(VecDeque<Vec<u8>>),
+}
+
+impl Data {
+    pub(super) fn is_empty_collection(&self) -> bool {
+        match self {
+            Self::String(_) => false,
+            Self::SortedSet(set) => set.len() == 0,
+            Self::Hash(fields) => fields.is_empty(),
+            Self::List(items) => items.is_empty(),
+        }
+    }
 }
 
 impl Store {
@@ -37,7 +49,6 @@ impl Store {
     }
 
     /// The value of a key, if it is a string that exists at this time.
-    #[cfg(test)]
     pub(crate) fn string(&self, key: &[u8], clock_micros: u64) -> Option<&[u8]> {
         match &self.entries.get(key).filter(|entry| entry.is_live(clock_micros))?.data {
             Data::String(value) => Some(value),
@@ -120,6 +131,7 @@ impl fmt::Debug for Data {
             Self::SortedSet(set) => {
                 f.debug_map().entries(set.iter().map(|(score, it)| (text(it), score))).finish()
             }
+            Self::List(items) => f.debug_list().entries(items.iter().map(|it| text(it))).finish(),
             Self::Hash(fields) => {
                 f.debug_map().entries(fields.iter().map(|(a, b)| (text(a), text(b)))).finish()
             }

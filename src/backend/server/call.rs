@@ -141,6 +141,10 @@ impl Routes {
                 Box::pin(node.first_look(&connection)).await?;
             }
         }
+        // A guard whose earlier commands the server may have forgotten must get to call these off.
+        if kind == Kind::Execute && requests.iter().any(|it| node.has_changed_since(it.sent)) {
+            return Err(Fault::unsent(Error::unavailable("the server has changed")));
+        }
         let gate = if has_record { node.gate(&connection, self.is_sharded()) } else { Gate::Open };
         let declares_all_keys = node.needs_declared_keys.load(Relaxed);
         let envelope = Envelope { names, slot, gate, contact, declares_all_keys };

@@ -49,6 +49,10 @@ impl Node {
         self.grace.lock().left(Clock::System.now())
     }
 
+    pub(super) fn has_changed_since(&self, then: Instant) -> bool {
+        *self.changed_at.lock() >= Some(then)
+    }
+
     pub(super) fn has_looked_on(&self, connection: &Connection) -> bool {
         self.shared.grace.is_zero() || connection.handshake.look.has_succeeded()
     }
@@ -187,6 +191,8 @@ impl Node {
         };
         let received = Clock::System.now();
         connection.require_primary().await?;
+        // Locked until the locks' states know, so that no other look lets a request by meanwhile.
+        let mut changed_at = self.changed_at.lock();
         let finding = self.grace.lock().observe(wire::sighting(reply)?, (sent, received), stake);
         if let Some(left) = self.grace_left().filter(|_| finding.has_begun) {
             shared.reporter.report(Event::GraceBegan { server: self.address.clone(), left });
@@ -194,6 +200,7 @@ impl Node {
         if let Some(events) = shared.events.upgrade().filter(|_| finding.may_have_forgotten) {
             let slots = self.slots.lock().clone();
             events.server_changed(&|key| slots.have(key));
+            *changed_at = Some(Clock::System.now());
         }
         Ok(())
     }

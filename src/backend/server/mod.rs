@@ -63,11 +63,11 @@ pub(crate) use shared::Shared;
 use tokio::runtime::Handle;
 use wire::Via;
 
-use super::{Backend, Capabilities, Health, RunOn, ServerReport};
+use super::{Backend, Capabilities, Health, RunOn, ServerReport, Writes};
 use crate::error::{ErrorKind, Result};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Outcome;
-use crate::protocol::request::{Op, Request};
+use crate::protocol::request::{Kind, Op, Request};
 use crate::runtime::callers_runtime;
 
 /// How long connecting to a cluster waits to hear of its primaries' graces, beyond the round trips.
@@ -119,17 +119,24 @@ impl Server {
 #[async_trait]
 impl Backend for Server {
     fn capabilities(&self) -> Capabilities {
-        // Replicas have not confirmed a grant that a message announces.
-        Capabilities {
-            trusts_hand_over: self.shared().min_replicas == 0,
-            ..Capabilities::ONE_PRIMARY
+        if self.shared().min_replicas == 0 {
+            return Capabilities::ONE_PRIMARY;
         }
+        // Replicas have not confirmed a grant that a message announces.
+        let (trusts_hand_over, writes) = (false, Writes::Replicated);
+        Capabilities { trusts_hand_over, writes, ..Capabilities::ONE_PRIMARY }
     }
 
     async fn call(&self, requests: &[Request], run_on: RunOn) -> Vec<Outcome> {
         match self.routes.run(requests, run_on).await {
             Ok(verdicts) => {
                 verdicts.into_iter().map(|verdict| verdict.map_err(|fault| fault.failure)).collect()
+            }
+            // Data commands must not run twice.
+            Err(Fault { failure, .. })
+                if failure.may_have_run && requests[0].op.kind() == Kind::Execute =>
+            {
+                vec![Err(failure); requests.len()]
             }
             // Requests that cannot run together may run alone.
             Err(Fault {
@@ -154,6 +161,10 @@ impl Backend for Server {
 
     fn shard(&self, key: &Key) -> u16 {
         self.routes.shard(key)
+    }
+
+    fn is_sharded(&self) -> bool {
+        self.routes.is_sharded()
     }
 
     fn health(&self) -> Health {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{self, Handle};
 
@@ -31,6 +31,8 @@ pub(super) struct Node {
     /// None until the layout shows it as a primary.
     pub slots: Mutex<Slots>,
     pub grace: Mutex<GraceWatch>,
+    /// When the client last learned that the server may have lost data.
+    pub changed_at: Mutex<Option<Instant>>,
     /// Whether the server lets a script touch only the keys that its call declares.
     pub needs_declared_keys: AtomicBool,
     pub background: Reconnecting,
@@ -51,6 +53,7 @@ impl Node {
             polling: Polling::default(),
             slots: Mutex::default(),
             grace: GraceWatch::new(shared.grace).into(),
+            changed_at: Mutex::default(),
             needs_declared_keys: AtomicBool::new(false),
             background: Reconnecting::new(&endpoint, shared),
             cluster_listener: Reconnecting::new(&endpoint, shared),

@@ -1,4 +1,4 @@
-//! Makes a grant, a renewal or the record of a job count only once enough replicas have it.
+//! Makes a grant, a renewal, data commands or the record of a job count only once enough replicas have it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::hint::{Hint, Setting};
 use crate::protocol::grace::Gate;
 use crate::protocol::reply::{News, Notice, Reply};
-use crate::protocol::request::{Grant, Kind, Op, Request};
+use crate::protocol::request::{Grant, Kind, Op, RecordAction, Request, Then};
 
 impl Node {
     /// Turns each verdict that a guard would rely on into a failure, unless replicas confirm it.
@@ -29,7 +29,7 @@ impl Node {
         asking: bool,
     ) {
         self.announce_grants(requests, verdicts);
-        for kind in [Kind::RenewWrite, Kind::RenewShare, Kind::Complete] {
+        for kind in [Kind::RenewWrite, Kind::RenewShare, Kind::Complete, Kind::Record] {
             let relied_on = requests.iter().zip(&*verdicts).enumerate().filter_map(
                 |(index, (request, verdict))| {
                     let op = rewrite(&request.op, verdict.as_ref().ok()?)
@@ -49,6 +49,7 @@ impl Node {
             for (nth, index) in indices.into_iter().enumerate() {
                 let mut fault = match confirmed.as_ref().map(|rewritten| &rewritten[nth]) {
                     Ok(Ok(Reply::Done | Reply::Confirmed(_))) => continue,
+                    Ok(Ok(Reply::Record(Some(_)))) => continue,
                     Ok(Ok(_)) if requests[index].is_acquire() => self.not_replicated(),
                     Ok(Ok(_)) => Fault::broken(Error::unavailable(
                         "the hold was gone before replicas could confirm it",
@@ -183,10 +184,14 @@ fn explain_failed_wait(fault: Fault) -> Fault {
 }
 
 /// If the client would rely on this reply, a request that writes the same again: a renewal that
-/// adds no time, or a repeat of a job's completion.
+/// adds no time, or a repeat of a job's completion or of its record's expiry.
 fn rewrite(op: &Op, reply: &Reply) -> Option<Op> {
     let grant = match (op, reply) {
         (Op::Complete { .. }, Reply::Done) => return Some(op.clone()),
+        (&Op::Execute { then: Then::Complete { retention, .. }, .. }, Reply::Executed(Ok(_))) => {
+            return Some(Op::Record { action: RecordAction::Keep, known: None, retention });
+        }
+        (Op::Execute { grant, then: Then::Stay, .. }, Reply::Executed(_)) => grant.clone(),
         (Op::Acquire { token, mode, .. }, &Reply::Granted(fence, ..)) => {
             Grant { token: token.clone(), fence, mode: *mode }
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use redis::{Value, from_redis_value};
 
 use super::super::fault::Fault;
+use super::data;
 use super::envelope::{Envelope, Via, letter};
 use crate::clock::FOREVER;
 use crate::error::{Error, ErrorKind};
@@ -41,7 +42,12 @@ impl Envelope<'_> {
             Value::Int(-1) if matches!(request.op, Op::Array { .. }) => {
                 Err(Fault::from_text("WRONGTYPE"))
             }
-            entry => self.reply(&request.op, entry).ok_or_else(unexpected),
+            entry => match (&request.op, entry) {
+                (Op::Execute { commands, .. }, Value::Array(entry)) if entry.len() < 3 => {
+                    data::outcome(commands, entry)
+                }
+                (op, entry) => self.reply(op, entry).ok_or_else(unexpected),
+            },
         };
         match reply {
             Value::Array(entries) if entries.len() == requests.len() => {

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use redis::{Cmd, RedisWrite};
 
+use super::data;
 use super::envelope::{Envelope, Via, letter};
+use crate::protocol::command::Command;
 use crate::protocol::grace::{Gate, Look};
 use crate::protocol::keys::{self, HELPERS, Namespace};
 use crate::protocol::request::{
-    ArrayAction, Changes, Detail, Grant, Kind, Op, RecordAction, Request, Retention, Transfer, Wait,
+    ArrayAction, Changes, Detail, Grant, Kind, Op, RecordAction, Request, Retention, Then,
+    Transfer, Wait,
 };
 use crate::protocol::scripts::{self, Script};
 use crate::protocol::token::HolderToken;
@@ -74,6 +77,9 @@ impl Envelope<'_> {
                 (_, _, true) => &HELPERS,
             };
             others.extend(helpers.iter().map(|helper| self.names.helper(key, helper)));
+            if let (Op::Execute { commands, .. }, true) = (op, self.declares_all_keys) {
+                others.extend(commands.iter().flat_map(Command::keys).map(<[u8]>::to_vec));
+            }
         }
         if !kind.is_renewal() {
             let second_last = match self.gate {
@@ -141,6 +147,18 @@ impl Envelope<'_> {
                     .arg(grant.fence)
                     .arg(confirmed)
             }
+            Op::Execute { grant, commands, then, has_details } => {
+                let memory = if commands.iter().any(Command::needs_memory) { '+' } else { '-' };
+                let terms = match then {
+                    Then::Stay => format!("{memory}stay"),
+                    Then::Release => format!("{memory}release"),
+                    Then::Complete { remember, retention } => {
+                        format!("+{} {}", remember.as_millis(), retention_times(retention))
+                    }
+                };
+                let call = flagged(call, &grant.token, *has_details).arg(grant.fence);
+                call.arg(terms).arg(data::list_of(commands))
+            }
             Op::Record { action, known, retention } => {
                 let action = match action {
                     RecordAction::Read => "read",
@@ -179,6 +197,7 @@ pub(super) fn script(kind: Kind) -> &'static Script {
         Kind::Reclaim => &scripts::RECLAIM,
         Kind::Release => &scripts::RELEASE,
         Kind::Complete => &scripts::COMPLETE,
+        Kind::Execute => &scripts::EXECUTE,
         Kind::Transfer => &scripts::TRANSFER,
         Kind::Convert => &scripts::CONVERT,
         Kind::Acquire => &scripts::ACQUIRE,

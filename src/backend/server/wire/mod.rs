@@ -1,5 +1,6 @@
 //! Requests as script calls, and replies and messages as values. The other half is in `lua/`.
 
+pub(crate) mod data;
 mod decode;
 #[cfg(feature = "testing")]
 pub(crate) mod direct;
