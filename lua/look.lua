@@ -1,8 +1,8 @@
 -- Looks at a primary's record of its grace, and begins a grace if the server may have lost data.
 --
 -- KEYS  the record
--- ARGV  the grace's length in ms; the start of a grace to replace with a new one, or 0; for how many
---       ms from now to prolong a running grace; `identify` or nothing; an empty list
+-- ARGV  the grace's length in ms; the start of a grace to replace with a new one, or 0; for how
+--       many ms from now to prolong a running grace; `identify` or nothing; an empty list
 --
 -- The identity in the record is "<run id>:<former replication id>". The first changes with the
 -- process, and the second whenever a replica is promoted. Either is empty while it is not known,

@@ -1,7 +1,7 @@
 -- Ends a hold or a wait.
 
 ---@param argument string the token
----@return 0|1|table # whether the token held the lock; in a grace the server may have forgotten that
+---@return 0|1|table # whether the token held the lock, which a server in a grace may not know
 local function release(argument)
   local token, has_details = read_token(argument)
   if has_details then

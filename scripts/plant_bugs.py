@@ -328,7 +328,7 @@ def build() -> Path:
 
 
 def run(program: Path, *arguments: str, **settings: str) -> subprocess.CompletedProcess[str]:
-    command = [program, "--include-ignored", "--nocapture", *arguments]
+    command = [str(program), "--include-ignored", "--nocapture", *arguments]
     environment = {**os.environ, "RUST_BACKTRACE": "0", **settings}
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
