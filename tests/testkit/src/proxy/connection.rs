@@ -10,14 +10,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::routine::Routine;
 use super::{Direction, REPLIES, REQUESTS, Shared, filter};
 use crate::port::loopback;
-
-/// What redlatch sends on an idle connection. The replies start with a map and with a text.
-const HEARTBEATS: [&[u8]; 2] = [
-    b"*2\r\n$5\r\nHELLO\r\n$1\r\n3\r\n*1\r\n$4\r\nPING\r\n",
-    b"*2\r\n$4\r\nINFO\r\n$6\r\nmemory\r\n*2\r\n$4\r\nINFO\r\n$5\r\nstats\r\n",
-];
 
 /// What happens to bytes that are due.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +28,7 @@ struct Status {
     flow: [Flow; 2],
     lost_bytes: bool,
     awaits_reply: bool,
-    awaits_heartbeat: bool,
+    routine: Routine,
     closed: bool,
     /// When bytes last arrived, in either direction.
     last_used: Option<Instant>,
@@ -150,21 +145,15 @@ impl Connection {
         }
         let dropped = way == REPLIES && (status.lost_bytes || status.flow[way] == Flow::Dropped);
         status.lost_bytes |= dropped;
-        let is_heartbeat = if way == REQUESTS {
-            let is_heartbeat = HEARTBEATS.contains(&chunk.as_slice());
-            status.awaits_heartbeat |= is_heartbeat;
-            is_heartbeat
-        } else {
-            matches!(chunk[0], b'%' | b'=')
-                && std::mem::take(&mut status.awaits_heartbeat)
-                && (!status.awaits_reply
-                    || chunk.ends_with(b"+PONG\r\n")
-                    || chunk.ends_with(b"\r\n\r\n"))
+        let awaits_reply = status.awaits_reply;
+        let is_routine = match way {
+            REQUESTS => status.routine.is_request(&chunk),
+            _ => status.routine.is_reply(&chunk, awaits_reply),
         };
-        let awaited = !is_heartbeat && std::mem::replace(&mut status.awaits_reply, way == REQUESTS);
+        let awaited = !is_routine && std::mem::replace(&mut status.awaits_reply, way == REQUESTS);
         drop(status);
-        if is_heartbeat {
-            return dropped || self.pass_heartbeat(way, chunk, proxy);
+        if is_routine {
+            return dropped || self.pass_uncounted(way, chunk, proxy);
         }
 
         let mut state = proxy.lock();
@@ -186,8 +175,7 @@ impl Connection {
         sink.write_all(&chunk).is_ok()
     }
 
-    /// A heartbeat may come at any moment, so it is left out of the traffic that tests count.
-    fn pass_heartbeat(&self, way: usize, mut chunk: Vec<u8>, proxy: &Shared) -> bool {
+    fn pass_uncounted(&self, way: usize, mut chunk: Vec<u8>, proxy: &Shared) -> bool {
         if way == REPLIES {
             proxy.lock().rewrite(&mut chunk);
         }

@@ -5,6 +5,7 @@
 
 mod connection;
 mod filter;
+mod routine;
 
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,7 +44,7 @@ impl Direction {
     }
 }
 
-/// What a [`Proxy`] has carried, apart from redlatch's heartbeats.
+/// What a [`Proxy`] has carried, apart from redlatch's heartbeats and routine looks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// Connections made to the target.
