@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use testkit::Process;
 
@@ -35,6 +36,9 @@ pub fn enter(test: &str, harness: impl FnOnce()) {
     if env::var_os(DIR).is_some() {
         return harness();
     }
+    // Each harness runs dozens of processes, which would starve another's on a small machine.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let dir = TempDir::with_prefix("redlatch-chaos-").expect("a temporary directory");
     let mut command = this_program();
     command.args([test, "--exact", "--nocapture"]);
