@@ -31,7 +31,7 @@ async fn readers_that_share_a_hold_come_and_go_one_by_one() {
     rig.b_is_kept_out_for(ms(2500)).await;
     assert_eq!(holders(&rig.b).await, ["b\t\n", "c é"], "the ids last as long as the hold");
     try_join_all(readers.into_iter().map(|reader| reader.unlock())).await.unwrap();
-    assert_eq!(rig.server.keys().len(), 1, "only the fence counter is left");
+    assert_eq!(rig.server.keys_but_grace().len(), 1, "only the fence counter is left");
 }
 
 #[tokio::test]
@@ -45,7 +45,7 @@ async fn a_later_guard_of_a_turn_shows_its_own_id_and_so_does_its_ticket() {
     let ticket = second.unwrap().detach().await.unwrap();
     assert_eq!(holders(&rig.b).await, ["second"]);
     rig.b.release(&ticket).await.unwrap();
-    assert_eq!(rig.server.keys().len(), 1, "only the fence counter is left");
+    assert_eq!(rig.server.keys_but_grace().len(), 1, "only the fence counter is left");
 }
 
 #[tokio::test]

@@ -49,7 +49,7 @@ fn a_dropped_connection_does_not_disturb_the_command() {
     let holder = Tool::on(&server).hold("--lease 4s job");
     server.proxy().reset();
     server.reset_stats();
-    eventually("renewals go on", || server.calls("evalsha") >= 3);
+    eventually("renewals go on", || server.calls("pexpire") >= 3);
     finish(&holder);
 }
 

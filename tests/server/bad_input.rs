@@ -166,6 +166,7 @@ fn any_durations_work_or_fail_cleanly() {
             assert!(expected.contains(&error.kind()), "{error}");
         }
         server.run(&["FLUSHALL"]);
+        server.skip_grace("lock:");
     });
 }
 

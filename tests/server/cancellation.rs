@@ -180,7 +180,7 @@ async fn a_grant_whose_reply_comes_after_the_cancellation_is_given_back() {
 
 #[tokio::test]
 async fn nothing_is_sent_once_cancelled_calls_have_settled() {
-    let rig = Rig::warm().await;
+    let rig = Rig::without_looks().await;
     let lock = rig.a.mutex(NAME).with_lease(secs(1));
     rig.proxy.delay(Direction::Replies, ms(200));
     assert!(timeout(ms(50), lock.lock()).await.is_err());

@@ -96,7 +96,7 @@ async fn a_repeated_force_unlock_removes_one_holder() {
 
 #[tokio::test]
 async fn a_request_that_was_overtaken_leaves_the_next_holder_alone() {
-    let rig = Rig::warm().await;
+    let rig = Rig::without_looks().await;
     let guard = rig.a.mutex(NAME).lock().await.unwrap();
     rig.proxy.half_open(Direction::Requests);
     guard.unlock().await.unwrap();

@@ -36,17 +36,31 @@ impl Rig {
 
     /// A rig whose client `a` has these options.
     pub async fn with(options: ClientBuilder) -> Self {
+        Self::with_each(options, builder()).await
+    }
+
+    async fn with_each(a: ClientBuilder, b: ClientBuilder) -> Self {
         let server = Server::start();
         let proxy = Proxy::start(server.port());
-        let a = options.connect(proxy.url()).await.unwrap();
-        let b = builder().connect(server.url()).await.unwrap();
+        let a = a.connect(proxy.url()).await.unwrap();
+        let b = b.connect(server.url()).await.unwrap();
         Self { a, b, proxy, server }
     }
 
     /// A rig whose client `a` has opened its connections and loaded its scripts, so that the
     /// proxy's next bytes, and its counts, are the test's own.
     pub async fn warm() -> Self {
-        let rig = Self::start().await;
+        Self::warmed(Self::start().await).await
+    }
+
+    /// A warm rig whose clients keep no grace. They never look at its record, so each script that
+    /// the server counts is the test's own.
+    pub async fn without_looks() -> Self {
+        let options = || builder().recovery_grace(Duration::ZERO);
+        Self::warmed(Self::with_each(options(), options()).await).await
+    }
+
+    async fn warmed(rig: Self) -> Self {
         eventually_async("the connections are open and idle", async || {
             rig.a.mutex("warm-up").lock().await.unwrap().unlock().await.unwrap();
             rig.proxy.take_traffic();

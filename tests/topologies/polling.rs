@@ -54,7 +54,8 @@ async fn a_waiter_learns_from_one_silent_hand_over_that_the_holder_may_not_publi
 #[tokio::test(flavor = "multi_thread")]
 async fn neither_a_hand_over_nor_an_expiry_makes_waiters_poll_on_a_healthy_server() {
     let server = Server::start();
-    let connect = || Client::connect(server.url());
+    // Looks at the record of the grace would count as scripts too.
+    let connect = || Client::builder().recovery_grace(Duration::ZERO).connect(server.url());
     let (a, b) = (connect().await.unwrap(), connect().await.unwrap());
     hand_over(&a, &b).await;
     let _expiring = a.mutex(NAME).with_fixed_lease(Duration::from_millis(600)).lock().await;

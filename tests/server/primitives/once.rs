@@ -16,8 +16,7 @@ async fn is_done(client: &Client) -> bool {
 }
 
 /// A rig whose server has loaded the scripts of a job, so that the next reply is a real one.
-async fn warm() -> Rig {
-    let rig = Rig::warm().await;
+async fn warm(rig: Rig) -> Rig {
     due(&rig.a).await.complete().await.unwrap();
     assert!(rig.a.once(NAME, LONG).forget().await.unwrap());
     rig
@@ -25,7 +24,7 @@ async fn warm() -> Rig {
 
 #[tokio::test]
 async fn a_completion_that_is_sent_again_succeeds() {
-    let rig = warm().await;
+    let rig = warm(Rig::warm().await).await;
     let run = due(&rig.a).await;
     let fence = run.fence();
     rig.resent(run.complete()).await;
@@ -47,7 +46,7 @@ async fn a_ticket_whose_renewal_and_release_are_sent_again_succeeds() {
 
 #[tokio::test]
 async fn lost_means_that_the_record_is_not_written() {
-    let rig = warm().await;
+    let rig = warm(Rig::warm().await).await;
     let run = due(&rig.a).await;
     rig.server.run(&["DEL", KEY]);
     let next = due(&rig.b).await;
@@ -73,7 +72,7 @@ async fn run_gives_the_value_of_finished_work_whose_record_fails() {
 
 #[tokio::test]
 async fn a_completion_that_gets_no_answer_is_not_called_lost() {
-    let rig = warm().await;
+    let rig = warm(Rig::warm().await).await;
     let client = builder().response_timeout(ms(500)).connect(rig.proxy.url()).await.unwrap();
     let run = due(&client.with_lease(secs(1))).await;
     rig.proxy.black_hole(Direction::Replies);
@@ -121,7 +120,7 @@ async fn the_record_counts_from_when_its_writer_began_to_wait() {
 
 #[tokio::test]
 async fn forget_spares_a_record_that_it_did_not_read() {
-    let rig = warm().await;
+    let rig = warm(Rig::without_looks().await).await;
     due(&rig.b).await.complete().await.unwrap();
     rig.await_silence().await;
     rig.proxy.black_hole(Direction::Replies);

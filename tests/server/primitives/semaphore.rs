@@ -90,7 +90,7 @@ async fn a_stream_of_light_tasks_does_not_starve_a_heavy_one() {
 
 /// The commands that one release runs to admit three waiters, beside so many other holders.
 async fn commands_of_a_release(holders: u32) -> u64 {
-    let (rig, limit) = (Rig::start().await, holders + 3);
+    let (rig, limit) = (Rig::without_looks().await, holders + 3);
     let semaphore = rig.b.semaphore(NAME, limit).with_fixed_lease(LONG);
     let _others = try_join_all((0..holders).map(|_| semaphore.acquire())).await.unwrap();
     // The server does not know a script until it has been used.

@@ -33,7 +33,7 @@ fn a_server_outlives_its_thread_freezes_and_restarts_empty() {
     server.freeze();
     assert_unanswered(&mut connection);
     server.thaw();
-    eventually("the request runs", || server.keys() == ["n"]);
+    eventually("the request runs", || server.keys_but_grace() == ["n"]);
     assert_eq!(server.calls("INCR"), 1);
     assert!(server.cpu() > Duration::ZERO);
     assert!(server.socket_path().exists());
