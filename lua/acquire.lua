@@ -4,7 +4,8 @@
 ---@param token string
 ---@param terms string "<mode> <lease> <place>", then " <request>" unless it is a try
 ---@return integer|table # the fence; {fence, demand or '', the clock} if others wait or share;
----                        or, if the lock is busy, {next expiry, place, 1 if the holder is foreign}
+---                        or, if the lock is busy, {next expiry, place, 1 if the holder is foreign,
+---                        2 if it may linger and nobody had asked for the lock, or else 0}
 local function acquire(token, terms)
   local mode, lease, old_place, request = string.match(terms, '^([wrs]) (%d+) (%d+) ?(%d*)$')
   local is_try, is_new, place = request == '', old_place == '0', 0
@@ -26,7 +27,8 @@ local function acquire(token, terms)
       return hold and { hold.fence, '', micros() } or granted.fence
     end
     -- A waiter that was dropped as dead, because it had yet to subscribe, may meet a new holder.
-    local is_news = is_new or not (hold and hold.marked)
+    local was_marked = hold and hold.marked
+    local is_news = is_new or not was_marked
     if is_try then
       require_primary(token)
     else
@@ -35,10 +37,12 @@ local function acquire(token, terms)
       hold = hand_over(hold, token, string.sub(header, 3))
     end
     if not holds(hold, token) then
+      local holder = is_of_queue(hold) and 0 or 1
       if is_news and recall(hold) then
+        holder = was_marked and holder or 2
         mark(hold, true)
       end
-      return { next_expiry(hold), place, is_of_queue(hold) and 0 or 1 }
+      return { next_expiry(hold), place, holder }
     end
   end
   prolong(hold, token, lease)

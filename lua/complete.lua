@@ -14,7 +14,7 @@ local function complete(argument, remember, retention, grant_fence, confirmed)
   if record and record.token == token then
     keep_for(stem .. ':done', 1) -- a write, so that a WAIT after it means something
   elseif holds(hold, token) or (is_newest and may_have_forgotten(token, confirmed)) then
-    write_record(hold, token, grant_fence, remember, retention)
+    write_record(token, grant_fence, remember, retention)
   else
     require_primary(token)
     return 0
@@ -22,7 +22,7 @@ local function complete(argument, remember, retention, grant_fence, confirmed)
   if has_details then
     remove_details(token)
   end
-  leave(hold, token)
+  leave_job(hold, token)
   return 1
 end
 

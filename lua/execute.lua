@@ -65,13 +65,15 @@ local function execute(argument, grant_fence, terms, list)
   end
   local outcome = run_all(list)
   if after ~= 'stay' then
-    if after ~= 'release' and not outcome[2] then
-      write_record(hold, token, grant_fence, after, retention)
+    local is_done = after ~= 'release' and not outcome[2]
+    if is_done then
+      write_record(token, grant_fence, after, retention)
     end
     if has_details then
       remove_details(token)
     end
-    leave(hold, token)
+    local give_up = is_done and leave_job or leave
+    give_up(hold, token)
   end
   return outcome
 end

@@ -14,7 +14,7 @@ local function use_record(action, known, retention)
   if action == 'remove' and is_known then
     call('DEL', stem .. ':done')
   elseif action == 'keep' and record and not is_known then
-    keep_for(stem .. ':done', retention_for(parse(call('GET', key)), retention))
+    keep_for(stem .. ':done', retention)
   end
   return show_record(record)
 end

@@ -127,7 +127,7 @@ BUGS = [
     ),
     Bug(
         "record-not-kept",
-        "lua/complete.lua",
+        "lua/lib/record.lua",
         "'PX', digits(life)",
         "'PX', digits(BUG and 1 or life)",
     ),
@@ -213,8 +213,8 @@ BUGS = [
     Bug(
         "record-not-read-again",
         "src/once.rs",
-        "if record.is_some_and(",
-        "if !BUG && record.is_some_and(",
+        "left()).await?;\n            if record.is_some_and(",
+        "left()).await?;\n            if !BUG && record.is_some_and(",
     ),
     Bug(
         "later-lock-held-through-wait",

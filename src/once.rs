@@ -1,5 +1,6 @@
 //! Running a job once across a fleet: a mutex, and a record that the job is done.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
@@ -12,9 +13,9 @@ use crate::protocol::command::Command;
 use crate::protocol::fence::{ServerFence, full_fence};
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Record, Reply};
-use crate::protocol::request::{Op, RecordAction, Retention, Then};
+use crate::protocol::request::{Op, RecordAction, Then};
 use crate::protocol::value::Value;
-use crate::state::{Config, LEAST_FOR_SERVER, WaitPolicy};
+use crate::state::{Config, LEAST_FOR_SERVER, WaitPolicy, Watch};
 use crate::telemetry::Event;
 
 /// A job that one process of many should do, with the others as standbys. Made by
@@ -72,7 +73,14 @@ pub enum Attempt {
 /// An attempt at a [`Once`] job. Dropping or unlocking it leaves the job undone, for the next attempt.
 #[derive(Debug)]
 #[must_use = "the attempt is given up when the guard is dropped"]
-pub struct OnceGuard(pub(crate) RawGuard, Instant);
+pub struct OnceGuard(pub(crate) RawGuard, Terms);
+
+/// What a completion asks of the server.
+#[derive(Clone, Copy, Debug)]
+struct Terms {
+    remembered_until: Instant,
+    retention: Duration,
+}
 
 /// The record that a [`Once`] job is done, from [`Client::inspect`](crate::Client::inspect).
 #[derive(Clone, Debug)]
@@ -134,6 +142,17 @@ impl Once {
         self.attempt(WaitPolicy::For(wait)).await
     }
 
+    /// Waits until the job is done, and never takes it. If nobody completes it, that is for ever.
+    ///
+    /// The client looks at the record four times a second, however many of its tasks wait.
+    ///
+    /// # Cancel safety
+    ///
+    /// It leaves nothing behind.
+    pub async fn wait_done(&self) -> Result<()> {
+        self.job()?.wait_done().await
+    }
+
     /// Removes the record, so that the job is due again, and returns whether there was one. A
     /// record that is written while this runs stays.
     pub async fn forget(&self) -> Result<bool> {
@@ -149,7 +168,11 @@ impl Once {
         self.options.spec(Access::Write)?;
         let began = self.options.now();
         Ok(match self.job()?.begin(began, policy).await? {
-            Found::Due(guard) => Attempt::Due(OnceGuard(guard, began + self.remember)),
+            Found::Due(guard) => {
+                let retention = retention(&self.options.client.config).max(self.remember);
+                let terms = Terms { remembered_until: began + self.remember, retention };
+                Attempt::Due(OnceGuard(guard, terms))
+            }
             Found::Done => Attempt::Done,
             Found::Busy => Attempt::Busy,
         })
@@ -180,18 +203,17 @@ impl<S: Steps> Job<'_, S> {
         policy: WaitPolicy,
     ) -> Result<Found<S::Guard>> {
         let left = || policy.less(self.steps.now() - began);
-        let before = self.record(RecordAction::Read, None, policy).await?;
-        // If the read was held up, the record may have been written during this call.
-        let waited = (self.steps.now() - began).saturating_sub(LEAST_FOR_SERVER);
-        if before.as_ref().is_some_and(|record| !record.left.is_zero() || record.age < waited) {
+        let Continue(outdated) = self.first_look(began, policy).await? else {
             return Ok(Found::Done);
-        }
-        // That record, if any, is from before the call and has run out. Any other means "done".
-        let outdated = before.map(|record| record.fence);
+        };
         loop {
-            let Some(guard) = self.steps.take(&self.key, left()).await? else {
-                return Ok(Found::Busy);
+            // Without the watch, standbys would take the lock one by one to learn that it is done.
+            let guard = tokio::select! {
+                biased;
+                Ok(()) = self.completion(outdated, Watch::InQueue) => return Ok(Found::Done),
+                taken = self.steps.take(&self.key, left()) => taken?,
             };
+            let Some(guard) = guard else { return Ok(Found::Busy) };
             let record = self.record(RecordAction::Keep, outdated, left()).await?;
             if record.is_some_and(|record| Some(record.fence) != outdated) {
                 return Ok(Found::Done);
@@ -200,6 +222,40 @@ impl<S: Steps> Job<'_, S> {
             } else if matches!(left(), WaitPolicy::Try | WaitPolicy::For(Duration::ZERO)) {
                 let cause = "the hold was lost while the record was read; is the lease too short for the link?";
                 return Err(Error::unavailable(cause).about(&self.key));
+            }
+        }
+    }
+
+    async fn wait_done(&self) -> Result<()> {
+        match self.first_look(self.steps.now(), WaitPolicy::Forever).await? {
+            Continue(outdated) => self.completion(outdated, Watch::Polling).await,
+            Break(()) => Ok(()),
+        }
+    }
+
+    /// Breaks if the job is done. Otherwise it gives the fence of any record that is from before the
+    /// call and has run out, and any other record then means "done".
+    async fn first_look(
+        &self,
+        began: Instant,
+        policy: WaitPolicy,
+    ) -> Result<ControlFlow<(), Option<ServerFence>>> {
+        let record = self.record(RecordAction::Read, None, policy).await?;
+        // If the read was held up, the record may have been written during this call.
+        let waited = (self.steps.now() - began).saturating_sub(LEAST_FOR_SERVER);
+        Ok(match record {
+            Some(record) if !record.left.is_zero() || record.age < waited => Break(()),
+            record => Continue(record.map(|record| record.fence)),
+        })
+    }
+
+    /// Waits for a record other than the `outdated` one.
+    async fn completion(&self, outdated: Option<ServerFence>, watch: Watch) -> Result<()> {
+        loop {
+            self.steps.watch(&self.key, outdated, watch).await?;
+            let record = self.record(RecordAction::Read, None, WaitPolicy::Forever).await?;
+            if record.is_some_and(|record| Some(record.fence) != outdated) {
+                return Ok(());
             }
         }
     }
@@ -242,9 +298,8 @@ impl OnceGuard {
     ///
     /// Once polled, it goes on.
     pub async fn complete(self) -> Result<()> {
-        let (acquisition, remembered_until) = (&self.0.acquisition, self.1);
-        let retention = retention(&acquisition.client.config);
-        let reply = acquisition.request(|lock, guard, caller, cx| {
+        let Terms { remembered_until, retention } = self.1;
+        let reply = self.0.acquisition.request(|lock, guard, caller, cx| {
             lock.complete(guard, remembered_until - cx.now, retention, caller, cx)
         });
         reply.await.map(drop)
@@ -261,8 +316,8 @@ impl OnceGuard {
     ///
     /// Once polled, it goes on.
     pub async fn commit(self, commands: impl IntoIterator<Item = Command>) -> Result<Vec<Value>> {
-        let client = &self.0.acquisition.client;
-        let (remember, retention) = (self.1 - client.now(), retention(&client.config));
+        let Terms { remembered_until, retention } = self.1;
+        let remember = remembered_until - self.0.acquisition.client.now();
         self.0.commit(commands, Then::Complete { remember, retention }).await
     }
 
@@ -308,9 +363,8 @@ impl Completion {
     }
 }
 
-/// A caller that takes longer than these to reach the queue, or to get its turn, has failed anyway.
-pub(crate) fn retention(config: &Config) -> Retention {
-    const LONGEST: Duration = Duration::from_secs(60);
-    let (short, long) = (config.response_timeout, config.outage_limit);
-    Retention { short: short.min(LONGEST), long: long.clamp(Duration::from_secs(5), LONGEST) }
+/// How long the server keeps even a record that has run out, for a standby that was paused or cut
+/// off when it was written, and so may not be in the queue.
+pub(crate) fn retention(config: &Config) -> Duration {
+    config.outage_limit.clamp(Duration::from_secs(5), Duration::from_secs(60))
 }

@@ -14,9 +14,10 @@
 --
 -- A token names one acquisition, and is never used again:
 --
---   <client id>-<serial>[p|h][l][*<weight>/<limit>] \t <label> [\t <request id>]
+--   <client id>-<serial>[p|h][l][*<weight>/<limit>][~<wait>] \t <label> [\t <request id>]
 --
 -- `p` is a patient waiter and `h` a hurried one, `l` a hold that may linger, and `*` a permit.
+-- <wait> is the shortest time limit among the tasks that it waits for, in milliseconds.
 -- A token of format 1 has none of those. The label and the id are for people to read.
 
 ---@class Hold

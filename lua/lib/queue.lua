@@ -15,6 +15,7 @@
 local REFRESH = 1000 -- waiters ask again at least this often
 local LAPSE = 2500 -- an entry that is not refreshed for this long is dead
 local RESERVATION = 3000 -- a hand-over lasts at most this long from the last refresh
+local LONGEST_TURN = 50
 
 local queue, waiters -- the keys of the queue in use
 local share_mode -- the mode in which its waiters can hold together
@@ -103,20 +104,27 @@ local function first_waiter(own_channel)
   end
 end
 
--- How keenly the lock is wanted, from which a new holder knows how long a turn it may take. A
--- queue too long to read at each hand-over counts as hurried.
----@return 'n'|'p'|'h' # nobody waits, all who wait are patient, or some are hurried
+-- How keenly the lock is wanted, from which a new holder knows how long a turn it may take. The
+-- turns of the whole queue may use a quarter of the shortest wait in it, which leaves the rest for
+-- hand-overs and late holders. A queue too long to read at each hand-over gets the shortest turns.
+---@return string # `n` if nobody waits; `p` for the longest turn; `d` to `a` for 32, 16, 8 or 4 ms;
+---                 `h` for the shortest
 local function demand()
   local length = call('ZCARD', queue)
   if length == 0 or length > 128 then
     return length == 0 and 'n' or 'h'
   end
+  local turn = LONGEST_TURN
   for _, token in ipairs(call('ZRANGE', queue, 0, -1)) do
-    if not string.find(token, '^%x+%-%d+p') then
+    local kind, wait = string.match(token, '^%x+%-%d+(%l)[^\t~]*~?(%d*)')
+    if wait and wait ~= '' then
+      turn = math.min(turn, wait / (4 * length))
+    elseif kind ~= 'p' then
       return 'h'
     end
   end
-  return 'p'
+  return turn == LONGEST_TURN and 'p'
+    or turn >= 32 and 'd' or turn >= 16 and 'c' or turn >= 8 and 'b' or turn >= 4 and 'a' or 'h'
 end
 
 -- Tells a waiter that it holds the lock with `grant_fence`, or with 0 that it should ask again.

@@ -2,7 +2,7 @@
 -- both times in milliseconds of the server's clock.
 --
 -- The key can outlive <until>, because callers that were waiting when it was written must still
--- find it when their turn comes.
+-- find it, even after a pause.
 
 ---@class Record
 ---@field fence integer that of the grant under which the job was done
@@ -30,23 +30,13 @@ local function show_record(record)
   return { record.fence, math.max(age, 0), math.max(left, 0), record.token }
 end
 
--- How long the record must stay for the next waiter.
----@param hold Hold?
----@param retention string "<milliseconds if the queue is empty> <milliseconds if not>"
----@return integer
-local function retention_for(hold, retention)
-  local short, long = string.match(retention, '^(%d+) (%d+)$')
-  return tonumber(hold and hold.marked and long or short)
-end
-
----@param hold Hold?
 ---@param token string
 ---@param grant_fence string
 ---@param remember string for how many more milliseconds the job counts as done
 ---@param retention string
-local function write_record(hold, token, grant_fence, remember, retention)
+local function write_record(token, grant_fence, remember, retention)
   local times = digits(millis()) .. ':' .. digits(millis() + remember)
-  local life = math.max(tonumber(remember), retention_for(hold, retention))
+  local life = math.max(tonumber(remember), tonumber(retention))
   local value = 'rl2:' .. grant_fence .. ':' .. times .. ':' .. token
   call('SET', stem .. ':done', value, 'PX', digits(life))
 end

@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Iterator
 
 from . import _greenlets, _native
 from ._errors import Error
@@ -19,6 +20,7 @@ class _Process:
         self.pid = os.getpid()
         self.is_exiting = False
         self.events = Events()
+        self.working: set[_native.Guard] = set()
 
     def start(self) -> None:
         self.events.start()
@@ -50,6 +52,20 @@ def enter() -> None:
         end_daemon_thread()
 
 
+@contextlib.contextmanager
+def working(guard: _native.Guard) -> Iterator[None]:
+    """Has a shutdown let the block end before it releases the guard's lock."""
+    process = _processes.get(os.getpid())
+    guards = process.working if process else set()
+    try:
+        guards.add(guard)
+        guard.start_work()
+        yield
+    finally:
+        guard.end_work()
+        guards.discard(guard)
+
+
 def is_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
@@ -71,6 +87,9 @@ def _exit() -> None:
     if process is None or process.is_exiting:
         return
     process.is_exiting = True
+    # Only daemon threads can still be at work, and the exit waits for none of those.
+    for guard in list(process.working):
+        guard.end_work()
     with contextlib.suppress(Error):
         _native.shutdown_all().wait(True, _RELEASE_WAIT)
     process.events.end()

@@ -8,7 +8,7 @@ use futures_channel::oneshot;
 use futures_util::future::{self, BoxFuture, select};
 use futures_util::{FutureExt, TryFutureExt};
 use pyo3::prelude::*;
-use redlatch::internal::AnyGuard;
+use redlatch::internal::{AnyGuard, Working};
 use redlatch::{ErrorKind, Loss};
 
 use crate::call::Call;
@@ -34,6 +34,8 @@ struct Hold {
     downgrades: AtomicU32,
     /// These are dropped at the next downgrade, which ends the waits of `lost`.
     writers: Mutex<Vec<oneshot::Sender<()>>>,
+    /// Set while the work of `run` goes on, which a shutdown lets end.
+    work: Unshared<Mutex<Option<Working>>>,
     client: Arc<Shared>,
 }
 
@@ -160,7 +162,7 @@ impl Guard {
         let grants = guard.grants().into_iter().map(|(name, it)| (Name(name.into()), it)).collect();
         let writes_after = matches!(guard, AnyGuard::Write(_)).then_some(0);
         let state = Unshared::new(State::Open(guard.into()).into());
-        let hold = Hold { state, grants, downgrades: 0.into(), writers: Mutex::default(), client };
+        let hold = Hold { state, grants, downgrades: 0.into(), writers: Mutex::default(), work: Unshared::new(None.into()), client };
         Self { hold: hold.into(), writes_after, fence: None }
     }
 
@@ -250,6 +252,16 @@ impl Guard {
 
     fn release(&self) {
         self.hold.release();
+    }
+
+    fn start_work(&self) {
+        if let (Ok(guard), Some(work)) = (self.hold.get(), self.hold.work.get()) {
+            locked(work).get_or_insert_with(|| guard.start_work());
+        }
+    }
+
+    fn end_work(&self) {
+        self.hold.work.get().map(|work| locked(work).take());
     }
 
     /// Keeps the lock for the rest of its lease, unrenewed. Returns how many seconds that is, or

@@ -367,6 +367,13 @@ impl Handle {
         })
     }
 
+    fn wait_done(&self, py: Python<'_>, remember: f64) -> Result<Call> {
+        call!(self, py, |it| {
+            it.client().once(&it.handle.name, duration(remember)).wait_done().await?;
+            true
+        })
+    }
+
     fn forget(&self, py: Python<'_>, remember: f64) -> Result<Call> {
         call!(self, py, |it| it.client().once(&it.handle.name, duration(remember)).forget().await?)
     }

@@ -202,3 +202,45 @@ async def test_a_run_goes_on_through_conversions(aclient: AsyncioClient) -> None
         return await writer.lost() and not await reader.lost(0.02)
 
     assert await writer.run(work()) and not await aclient.rwlock("a").is_locked()
+
+
+def test_a_shutdown_lets_a_thread_s_work_end(client: Client, other: Client) -> None:
+    stopping = threading.Thread(target=client.shutdown)
+
+    def work(guard: redlatch.MutexGuard) -> bool:
+        stopping.start()
+        assert guard.lost(20)
+        return other.mutex("job").try_lock_for(0.3) is None
+
+    with pytest.raises(redlatch.Lost) as lost:
+        client.mutex("job").lock().run(work)
+    stopping.join()
+    assert lost.value.result is True and not other.mutex("job").is_locked()
+
+
+async def test_a_shutdown_lets_a_task_s_work_end(aclient: AsyncioClient, other: Client) -> None:
+    started, was_kept = asyncio.Event(), []
+
+    async def work(_: int) -> None:
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            was_kept.append(other.mutex("job").try_lock_for(0.3) is None)
+
+    leading = asyncio.create_task(aclient.election("job").lead("me", work))
+    await started.wait()
+    await aclient.shutdown()
+    assert was_kept == [True] and not other.mutex("job").is_locked()
+    with pytest.raises(redlatch.Closed):
+        await leading
+
+
+async def test_wait_done_never_takes_the_job(client: Client, aclient: AsyncioClient) -> None:
+    job = client.once("job", 60)
+    waiting = asyncio.create_task(aclient.once("job", 60).wait_done())
+    assert not await asyncio.to_thread(job.wait_done, 0.3) and not waiting.done()
+    run = job.try_begin()
+    assert isinstance(run, redlatch.OnceGuard)
+    run.complete()
+    assert await waiting and job.wait_done() and job.wait_done(0)

@@ -64,7 +64,7 @@ impl State {
             }
             Op::Complete { grant, remember, retention, .. } => {
                 let record = (grant.clone(), now, now + *remember);
-                self.records.insert(key, record, now + retention.long.max(*remember), now);
+                self.records.insert(key, record, now + *retention.max(remember), now);
                 Reply::Done
             }
             Op::Execute { .. } => Reply::NotHeld,

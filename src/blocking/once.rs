@@ -44,6 +44,10 @@ methods!(Once {
         block_on(self.0.try_begin_for(wait)).map(Attempt::from)
     }
 
+    fn wait_done(&self) -> Result<()> {
+        block_on(self.0.wait_done())
+    }
+
     fn forget(&self) -> Result<bool> {
         block_on(self.0.forget())
     }

@@ -100,11 +100,19 @@ impl ClientInner {
         op: Op,
         limit: Option<Duration>,
     ) -> Result<Pending> {
+        Ok(self.begin(key, |lock, caller, cx| lock.request_within(op, limit, caller, cx))?.1)
+    }
+
+    /// As [`call`](Self::call), for something new, which a client that has ended refuses.
+    pub(crate) fn begin<T>(
+        &self,
+        key: &Key,
+        start: impl FnOnce(&mut LockState, ReplyTo, &mut Context) -> T,
+    ) -> Result<(T, Pending)> {
         self.check()?;
         let (caller, reply) = oneshot::channel();
-        let started = self.driver.begin(key, |lock, cx| lock.request_within(op, limit, caller, cx));
-        started.map_err(|error| error.about(key))?;
-        Ok(self.pending(key, reply))
+        let started = self.driver.begin(key, |lock, cx| start(lock, caller, cx));
+        Ok((started.map_err(|error| error.about(key))?, self.pending(key, reply)))
     }
 
     /// A lock as the backend sees it, with what this client knows of its own guards.

@@ -192,9 +192,8 @@ macro_rules! option_methods {
         /// their last guard goes. Its next acquisition of the same kind then needs no I/O.
         ///
         /// Use it for a lock that one process mostly takes again, or that many read and few write.
-        /// Any other client's attempt ends the lingering within two round trips, but a `try_` call
-        /// that does not wait is refused meanwhile. Clients other than redlatch cannot ask for the
-        /// lock back, and may starve.
+        /// Any other client's attempt ends the lingering within two round trips, and a `try_` call
+        /// allows for that. Clients other than redlatch cannot ask for the lock back, and may starve.
         ///
         /// It has no effect with a fixed lease, a maximum hold or a quorum, or where the server's
         /// messages do not reach the client.

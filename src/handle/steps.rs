@@ -1,16 +1,19 @@
 //! What a call of several steps needs of its client. A call that uses nothing else does no I/O of
 //! its own, so the simulation runs it as it is.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::client::ClientInner;
 use super::guard::{Acquisition, RawGuard};
 use super::options::{Access, HandleOptions};
 use crate::error::Result;
+use crate::protocol::fence::ServerFence;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Mode, Op};
-use crate::state::{Config, Context, GuardState, LockState, WaitPolicy};
+use crate::state::{Config, Context, GuardState, LockState, WaitPolicy, Watch, WatcherId};
 
 pub(crate) trait Steps {
     type Guard: Held;
@@ -33,6 +36,9 @@ pub(crate) trait Steps {
 
     /// Sends a request that needs no hold, and waits for an absent server for up to `limit`.
     async fn request(&self, key: &Key, op: Op, limit: Duration) -> Result<Reply>;
+
+    /// Waits until a job may have a record other than the `outdated` one.
+    async fn watch(&self, key: &Key, outdated: Option<ServerFence>, watch: Watch) -> Result<()>;
 
     /// Gives `Unavailable` if `step` takes longer than `limit`.
     async fn within<T>(&self, limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T>;
@@ -85,8 +91,31 @@ impl Steps for HandleOptions {
         self.client.request_within(key, op, Some(limit))?.reply().await
     }
 
+    async fn watch(&self, key: &Key, outdated: Option<ServerFence>, watch: Watch) -> Result<()> {
+        let client = &*self.client;
+        let (id, woken) =
+            client.begin(key, |lock, caller, cx| lock.watch(outdated, watch, caller, cx))?;
+        let _watching = Watching { client, key, id };
+        client.wait(pin!(woken.reply())).await.map(drop)
+    }
+
     async fn within<T>(&self, limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
         self.client.within(limit, step).await
+    }
+}
+
+/// Ends a watch, also one that is cancelled.
+struct Watching<'a> {
+    client: &'a ClientInner,
+    key: &'a Key,
+    id: WatcherId,
+}
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        if !self.client.is_forked() {
+            self.client.driver.apply(self.key, |lock, _| lock.unwatch(self.id));
+        }
     }
 }
 

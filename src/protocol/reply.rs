@@ -1,5 +1,6 @@
 //! What a client hears from a backend: replies, failures and messages.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::fence::ServerFence;
@@ -44,7 +45,9 @@ pub(crate) enum Demand {
     None,
     /// Any who wait can afford a long turn.
     Patient,
-    /// Somebody waits for under a second, or the queue is too long to tell.
+    /// A timed wait can afford turns of only so many milliseconds.
+    Timed(Reverse<u8>),
+    /// A timed wait can afford only the shortest turn, or the queue is too long to tell.
     Hurried,
 }
 
@@ -56,10 +59,19 @@ pub(crate) struct Busy {
     pub place: u64,
     /// No message will come, because the holder is foreign or this client cannot listen.
     pub poll: bool,
+    /// This is the first request to ask a holder that may linger to stop.
+    pub has_recalled: bool,
     /// A minority of a quorum granted, and must be given back unless the rest follow soon.
     pub split: bool,
     /// Some of a quorum did not answer, and may have granted or queued.
     pub uncertain: bool,
+}
+
+impl Busy {
+    /// Whether messages reach the waiter from here on. One that has yet to subscribe asks at once.
+    pub(crate) fn will_be_told(&self) -> bool {
+        !self.poll && self.ask_in != Some(Duration::ZERO)
+    }
 }
 
 /// A lock as the backend sees it.

@@ -48,7 +48,8 @@ impl Request {
 /// `has_details` says that the hold has [`Detail`]s on the server, which the request must prolong
 /// or remove with it. `lingers` says that the client must be able to hear a recall.
 ///
-/// `confirmed` is when the server last confirmed the hold.
+/// `confirmed` is when the server last confirmed the hold. `retention` is how long a job's record
+/// must stay, whatever it says, for callers that are still waiting.
 ///
 /// A request is answered with `Done` or `NotHeld`, unless it says otherwise. In a grace, one that
 /// could grant something or act on missing data is answered with `Recovering`.
@@ -83,14 +84,14 @@ pub(crate) enum Op {
     Complete {
         grant: Grant,
         remember: Duration,
-        retention: Retention,
+        retention: Duration,
         has_details: bool,
         confirmed: ServerTime,
     },
     /// Runs data commands if the hold stands. Answered with `Executed` or `NotHeld`.
     Execute { grant: Grant, commands: Arc<[Command]>, then: Then, has_details: bool },
     /// Answered with `Record`, as it was before the action.
-    Record { action: RecordAction, known: Option<ServerFence>, retention: Retention },
+    Record { action: RecordAction, known: Option<ServerFence>, retention: Duration },
     /// Answered with `Seen`.
     Inspect,
     /// Removes one version of the lock. Answered with `Done` or `Outdated`.
@@ -229,7 +230,7 @@ pub(crate) enum Then {
     /// It also records the job as done, if all the commands ran.
     Complete {
         remember: Duration,
-        retention: Retention,
+        retention: Duration,
     },
 }
 
@@ -251,15 +252,6 @@ pub(crate) struct Changes {
     pub lease: Duration,
     pub added: Vec<Detail>,
     pub removed: Vec<Detail>,
-}
-
-/// How long a job's record must stay, whatever it says, for callers that are still waiting.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Retention {
-    /// For those that have yet to reach the queue.
-    pub short: Duration,
-    /// If the queue is not empty.
-    pub long: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -49,11 +49,11 @@ scripts! {
     DESCRIBE = ["lib/batch", "lib/each", "lib/hold", "lib/details", "describe"];
     COMPLETE = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
-        "lib/grant", "lib/leave", "lib/details", "lib/record", "complete"
+        "lib/grant", "lib/leave", "lib/details", "lib/record", "lib/standbys", "complete"
     ];
     EXECUTE = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
-        "lib/grant", "lib/leave", "lib/details", "lib/record", "execute"
+        "lib/grant", "lib/leave", "lib/details", "lib/record", "lib/standbys", "execute"
     ];
     RECORD = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/record", "record"

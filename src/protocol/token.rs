@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What the server stores for a holder or a waiter:
 /// `<client id>-<serial><flags>\t<label>[\t<request id>]`.
@@ -13,9 +14,30 @@ pub(crate) struct HolderToken(Arc<str>);
 /// What a token tells the scripts about its acquisition. See `lua/lib/hold.lua`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Flags {
-    pub is_hurried: bool,
+    /// The shortest time limit among the tasks that it is for.
+    pub wait: Option<WaitClass>,
     pub lingers: bool,
     pub permits: Option<Permits>,
+}
+
+/// A time limit in milliseconds, rounded down to a second times a power of two, so that a waiter
+/// seldom needs a new token for a shorter one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WaitClass(u16);
+
+impl WaitClass {
+    /// No turn is shortened for a wait of this many milliseconds.
+    const PATIENT: u16 = 32_000;
+
+    pub(crate) fn of(wait: Duration) -> Option<Self> {
+        let millis = u16::try_from(wait.as_millis()).ok().filter(|&it| it < Self::PATIENT)?;
+        (1..16).map(|halvings| Self::PATIENT >> halvings).find(|&class| class <= millis).map(Self)
+    }
+
+    /// Whether it is under a second, and so can afford no lost request.
+    pub(crate) fn is_hurried(self) -> bool {
+        self.0 < 1000
+    }
 }
 
 /// What a semaphore's request asks for, and the limit that it is judged by.
@@ -90,15 +112,17 @@ impl Tokens {
     }
 
     pub(crate) fn make(&self, serial: u64, flags: Flags, request_id: Option<&str>) -> HolderToken {
-        let mut digits = itoa::Buffer::new();
+        let [mut digits, mut wait_digits] = [itoa::Buffer::new(); 2];
         let permits = flags.permits.map(|Permits { weight, limit }| format!("*{weight}/{limit}"));
         let parts = [
             self.client_id.as_str(),
             "-",
             digits.format(serial),
-            if flags.is_hurried { "h" } else { "p" },
+            if flags.wait.is_some_and(WaitClass::is_hurried) { "h" } else { "p" },
             if flags.lingers { "l" } else { "" },
             permits.as_deref().unwrap_or_default(),
+            if flags.wait.is_some() { "~" } else { "" },
+            flags.wait.map_or("", |wait| wait_digits.format(wait.0)),
             "\t",
             &self.label,
             if request_id.is_some() { "\t" } else { "" },
@@ -115,9 +139,10 @@ mod tests {
     #[test]
     fn a_token_gives_back_what_it_was_made_from() {
         let permits = Some(Permits { weight: 3, limit: 8 });
-        let flags = Flags { is_hurried: true, lingers: false, permits };
+        let flags =
+            Flags { wait: WaitClass::of(Duration::from_millis(999)), lingers: false, permits };
         let token = Tokens::with_id(0xab, "host*2/5").make(41, flags, Some("a\tb"));
-        assert_eq!(token.as_str(), format!("{:032x}-41h*3/8\thost*2/5\ta\tb", 0xab));
+        assert_eq!(token.as_str(), format!("{:032x}-41h*3/8~500\thost*2/5\ta\tb", 0xab));
         assert_eq!((token.serial(), token.weight()), (41, 3));
         assert_eq!((token.label(), token.request_id()), ("host*2/5", Some("a\tb")));
         assert_eq!(HolderToken::new("ab-1\thost*2/5").weight(), 1);

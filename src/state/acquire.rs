@@ -89,7 +89,7 @@ impl PendingAcquire {
     pub(super) fn new(waiter: &Waiter, queue: &WaitQueue, cx: &mut Context) -> Self {
         let spec = queue.spec_for(waiter);
         let lingers = Linger::applies(&spec.options, cx);
-        let flags = Flags { is_hurried: queue.has_hurried(), lingers, permits: spec.permits };
+        let flags = Flags { wait: queue.shortest_wait(), lingers, permits: spec.permits };
         Self {
             // A hold that lingers outlasts the request that took it, so it shows no request id.
             token: cx.token(flags, waiter.spec.request_id().filter(|_| !lingers)),
@@ -158,7 +158,8 @@ impl PendingAcquire {
         let has_minority_to_return = is_due && self.queued().is_some_and(|busy| busy.split);
         let shows_other_id =
             || is_due && !self.flags.lingers && self.token.request_id() != waiter.spec.request_id();
-        let hides_hurry = queue.has_hurried() && !self.flags.is_hurried;
+        let is_shorter = |wait| self.flags.wait.is_none_or(|shown| wait < shown);
+        let hides_hurry = queue.shortest_wait().is_some_and(is_shorter);
         let misleads = matches!(self.stage, Stage::Queued(_)) && (hides_hurry || shows_other_id());
         !(self.trace == Trace::LateGrant || has_minority_to_return || misleads)
     }

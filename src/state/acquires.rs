@@ -4,7 +4,7 @@
 //! for each taker of permits that could enter now.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
@@ -18,6 +18,9 @@ use crate::protocol::keys::Key;
 use crate::protocol::request::Mode;
 use crate::protocol::token::HolderToken;
 
+/// How long a holder that lingers gets to release an idle hold, beyond two round trips.
+const RECALL_WAIT: Duration = Duration::from_millis(100);
+
 #[derive(Debug, Default)]
 pub(super) struct Acquires {
     /// In the order of the waiters that they are for.
@@ -30,6 +33,8 @@ pub(super) struct Acquires {
     pub answered_at: Option<Instant>,
     /// When the grace ends, if that answer told of one.
     pub grace_ends: Option<Instant>,
+    /// Until when a refusal does not count, since a holder that lingers may be about to release.
+    recall_ends: Option<Instant>,
 }
 
 impl Acquires {
@@ -41,6 +46,19 @@ impl Acquires {
     /// Whether there is nothing to send or to forget.
     pub(super) fn is_unused(&self) -> bool {
         self.pending.is_empty() && self.more_at.or(self.busy_at).or(self.answered_at).is_none()
+    }
+
+    /// Gives a holder that was asked to stop lingering the time for that. One that takes the lock
+    /// again and again gets it only once.
+    pub(super) fn await_recall(&mut self, cx: &Context) {
+        let wait = RECALL_WAIT + cx.round_trip * 2;
+        if self.recall_ends.is_none_or(|ends| ends + wait < cx.now) {
+            self.recall_ends = Some(cx.now + wait);
+        }
+    }
+
+    pub(super) fn recall_left(&self, now: Instant) -> Option<Duration> {
+        self.recall_ends.filter(|&ends| now < ends).map(|ends| ends - now)
     }
 
     pub(super) fn await_room(&self) -> bool {

@@ -30,6 +30,7 @@ impl LockState {
         if outcome.is_ok() {
             cx.measured(cx.now - request.sent);
         }
+        self.watchers.answered(&request.op, &outcome, cx);
         let is_pending = self.ops.get(OpId::of(request.id)).is_some();
         match (&request.op, outcome) {
             (Op::Acquire { token, .. }, outcome) => {
@@ -87,7 +88,10 @@ impl LockState {
             }
             // A repeated request can leave an entry in the queue after its token is done with.
             (News::HandedOver { .. }, None) if cx.is_own(token) => self.disown(token, cx),
-            (News::AskAgain, Some(acquire)) => acquire.ask_again(cx.now),
+            (News::AskAgain, Some(acquire)) => {
+                acquire.ask_again(cx.now);
+                self.look_at_record(cx);
+            }
             (News::Unconfirmed, Some(acquire)) => {
                 acquire.unconfirmed_at = Some(cx.now);
                 cx.load.awaits_replicas(cx.now);
@@ -159,19 +163,35 @@ impl LockState {
         }
     }
 
-    fn found_busy(&mut self, token: &HolderToken, request: &Request, busy: Busy, cx: &mut Context) {
+    fn found_busy(
+        &mut self,
+        token: &HolderToken,
+        request: &Request,
+        mut busy: Busy,
+        cx: &mut Context,
+    ) {
         self.ops.hurry_release(request.id, cx.now);
+        if busy.has_recalled && self.queue.has_limits() {
+            self.acquires.await_recall(cx);
+        }
+        let recall_left = self.acquires.recall_left(cx.now);
+        busy.ask_in = busy.ask_in.into_iter().chain(recall_left).min();
         let is_first = self.acquires.first().is_some_and(|first| first.token == *token);
         let Some(acquire) = self.acquires.get_mut(token) else { return };
         acquire.may_have_overtaken(self.ops.oldest_outgoing());
         if acquire.queued().is_none() && acquire.overtook().is_none() && is_first {
             cx.report_routine(|| Event::Contended { key: self.key.clone() });
         }
-        acquire.found_busy(request, busy, is_first, cx);
-        if acquire.queued().is_some() {
+        let was_listening = acquire.queued().is_some_and(|before| before.will_be_told());
+        acquire.found_busy(request, busy, is_first && recall_left.is_none(), cx);
+        if acquire.queued().is_some() || recall_left.is_some() {
             self.acquires.busy_at = Some(cx.now);
         }
         if is_first {
+            // A completion may have come while no message could tell of it.
+            if !was_listening {
+                self.look_at_record(cx);
+            }
             self.dismiss(self.timeouts(cx).refused_by(request), cx);
         }
     }

@@ -14,7 +14,7 @@ use super::spec::{AcquireSpec, LeaseOptions, WaitPolicy};
 use super::wait_queue::Waiter;
 use crate::error::{Error, Result};
 use crate::protocol::reply::{Busy, Reply, SeenWaiter, Snapshot};
-use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Retention, Then, Transfer};
+use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Then, Transfer};
 use crate::protocol::token::{Flags, HolderToken};
 use crate::telemetry::Event;
 
@@ -269,7 +269,7 @@ impl LockState {
         &mut self,
         guard: &GuardState,
         remember: Duration,
-        retention: Retention,
+        retention: Duration,
         caller: ReplyTo,
         cx: &mut Context,
     ) -> Result<()> {
@@ -333,6 +333,7 @@ impl LockState {
     /// their work has ended.
     pub(crate) fn close(&mut self, error: &Error, cx: &mut Context) {
         self.fail_waiters(error, cx);
+        self.watchers.tell_all(&Err(error.clone()), cx);
         while let Some(id) = self.holds.newest().map(|hold| hold.id) {
             self.shut_down(id, cx);
         }

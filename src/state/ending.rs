@@ -10,7 +10,7 @@ use super::lock::LockState;
 use super::pending_op::PendingOp;
 use crate::error::Error;
 use crate::protocol::reply::Reply;
-use crate::protocol::request::{Op, Retention, Transfer};
+use crate::protocol::request::{Op, Transfer};
 use crate::protocol::token::{Flags, HolderToken};
 use crate::telemetry::Event;
 
@@ -28,7 +28,7 @@ pub(super) enum Ending {
     /// It moves to this token, for a ticket.
     Detached(HolderToken),
     /// The server records its job as done, and frees it.
-    Completed { remember: Duration, retention: Retention },
+    Completed { remember: Duration, retention: Duration },
 }
 
 impl Ending {

@@ -11,6 +11,7 @@ use super::pending_op::PendingOp;
 use super::pending_ops::PendingOps;
 use super::timeout::{Denials, Timeouts};
 use super::wait_queue::WaitQueue;
+use super::watchers::Watchers;
 use super::work::Withheld;
 use super::write::PendingWrite;
 use crate::clock::earliest;
@@ -25,6 +26,7 @@ pub(crate) struct LockState {
     pub(super) acquires: Acquires,
     pub(super) holds: Holds,
     pub(super) ops: PendingOps,
+    pub(super) watchers: Watchers,
     pub(super) withheld: Withheld,
     pub(super) writes: Vec<PendingWrite>,
     /// When there was last a sign that the server may have forgotten what was written before.
@@ -33,8 +35,9 @@ pub(crate) struct LockState {
 
 impl LockState {
     pub(crate) fn new(key: Key) -> Self {
-        let (queue, acquires, holds, ops, withheld, writes, met_grace_at) = Default::default();
-        Self { key, queue, acquires, holds, ops, withheld, writes, met_grace_at }
+        let (queue, acquires, holds, ops, watchers, withheld, writes, met_grace_at) =
+            Default::default();
+        Self { key, queue, acquires, holds, ops, watchers, withheld, writes, met_grace_at }
     }
 
     /// Whether there is nothing to remember.
@@ -42,6 +45,7 @@ impl LockState {
         self.queue.is_empty()
             && self.holds.is_empty()
             && self.ops.is_empty()
+            && self.watchers.is_empty()
             && self.withheld.is_empty()
             && self.writes.is_empty()
     }
@@ -68,6 +72,7 @@ impl LockState {
             self.ops.next_deadline(),
             self.writes.iter().map(PendingWrite::next_deadline).min(),
             self.acquires.next_deadline(),
+            self.watchers.poll_at(cx),
             self.queue.next_limit(cx.now),
             self.queue.first().and_then(|first| self.timeouts(cx).outage_ends(first)),
         ])
@@ -95,6 +100,7 @@ impl LockState {
             || self.put_away_unused_hold(cx)
             || self.dismiss(self.timeouts(cx).overdue(), cx)
             || self.send_writes(cx)
+            || self.poll_record(cx)
             || self.send_ops(cx)
     }
 

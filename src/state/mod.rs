@@ -13,7 +13,8 @@
 //!
 //! Start with `lock`, which has the steps that follow every event. The events are the `calls` of
 //! tasks and guards, and the backend's `answers`. A guard begins in `admission`, and a hold ends in
-//! `ending`. `recovery` is for a server that may have lost data, and `work` for a shutdown.
+//! `ending`. `recovery` is for a server that may have lost data, `work` for a shutdown, and `watchers`
+//! for tasks that await a job's record.
 
 mod acquire;
 mod acquires;
@@ -42,6 +43,7 @@ mod spec;
 mod timeout;
 mod turn;
 mod wait_queue;
+mod watchers;
 mod work;
 mod write;
 mod writes;
@@ -55,3 +57,4 @@ pub(crate) use lease::usable;
 pub(crate) use load::Class;
 pub(crate) use lock::LockState;
 pub(crate) use spec::{AcquireSpec, HoldSpec, LEAST_FOR_SERVER, LeaseOptions, WaitPolicy};
+pub(crate) use watchers::{Watch, WatcherId};

@@ -14,6 +14,9 @@ use crate::protocol::token::HolderToken;
 const RELEASES: (Duration, usize) = (Duration::from_secs(5), 131_072);
 const COMPLETIONS: (Duration, usize) = (Duration::from_secs(60), 4096);
 
+/// For how long a completion is repeated even if its record has run out, for those who waited.
+const RUN_OUT_RECORDS: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Default)]
 pub(crate) struct Recent {
     releases: VecDeque<(Instant, Key, HolderToken)>,
@@ -56,9 +59,9 @@ impl Recent {
         self.prune(now);
         let completions = self.completions.iter().rev().filter_map(|(at, key, op)| {
             let mut op = op.clone();
-            if let Op::Complete { remember, retention, .. } = &mut op {
+            if let Op::Complete { remember, .. } = &mut op {
                 // A record that has run out would pass for that of a later period.
-                (now - *at < retention.short.max(*remember)).then_some(())?;
+                (now - *at < RUN_OUT_RECORDS.max(*remember)).then_some(())?;
                 *remember = remember.saturating_sub(now - *at);
             }
             Some((key.clone(), op))

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::limits::{check_lease, check_linger};
 use crate::owner::{Owner, RequestId};
 use crate::protocol::request::Mode;
-use crate::protocol::token::Permits;
+use crate::protocol::token::{Permits, WaitClass};
 
 /// The least time that a call gives the server. Timers are a little late, and 250 ms is promised.
 pub(crate) const LEAST_FOR_SERVER: Duration = Duration::from_millis(235);
@@ -133,14 +133,13 @@ impl WaitPolicy {
         }
     }
 
-    /// Whether the whole call ends within a second, and so can afford no long turn of another
-    /// client, and no lost request.
-    pub(super) fn is_hurried(self) -> bool {
+    /// How soon the whole call ends, if that bears on how long other clients' turns may be.
+    pub(super) fn class(self) -> Option<WaitClass> {
         match self {
             Self::For(wait) | Self::WhileServerWorks(wait) | Self::Step { limit: wait, .. } => {
-                wait < Duration::from_secs(1)
+                WaitClass::of(wait)
             }
-            Self::Forever | Self::Try | Self::LocallyFor(_) => false,
+            Self::Forever | Self::Try | Self::LocallyFor(_) => None,
         }
     }
 }

@@ -61,7 +61,9 @@ impl Timeouts<'_> {
 
     /// The waiters past their [`Limit::Busy`] that the refusal of the head's `request` answers.
     pub(super) fn refused_by(&self, request: &Request) -> Denials {
-        let Some(acquire) = self.acquires.first() else { return Vec::new() };
+        let Some(acquire) = self.acquires.first().filter(|_| !self.awaits_recall()) else {
+            return Vec::new();
+        };
         let is_answered = |waiter: &&Waiter| {
             let (asked, wanted) = (&acquire.spec, &waiter.spec.hold);
             let needs_as_much = match (asked.mode, wanted.mode) {
@@ -149,7 +151,11 @@ impl Timeouts<'_> {
     /// Whether the server's last word, as far as it goes for the waiter of this rank, is "busy".
     fn says_busy(&self, rank: Rank) -> bool {
         let is_queued = |it: &PendingAcquire| it.queued().is_some() && !is_in_own_way(it, rank);
-        self.acquires.first().is_some_and(is_queued) && self.is_answering()
+        self.acquires.first().is_some_and(is_queued) && self.is_answering() && !self.awaits_recall()
+    }
+
+    fn awaits_recall(&self) -> bool {
+        self.acquires.recall_left(self.cx.now).is_some()
     }
 
     /// When the grace ends, if that was the last word of a server that is still answering.

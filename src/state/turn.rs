@@ -1,5 +1,6 @@
 //! For how long a client may pass a hold among its own tasks with no word to the server.
 
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
@@ -38,6 +39,9 @@ impl Turn {
             _ if !options.can_pass() => (Duration::ZERO, Duration::ZERO),
             Some(turn) => (turn, turn),
             None if demand == Demand::Hurried => (OPEN_TURN, OPEN_TURN),
+            None if let Demand::Timed(Reverse(millis)) = demand => {
+                (OPEN_TURN, Duration::from_millis(millis.into()))
+            }
             None => (OPEN_TURN, LONGEST_TURN),
         };
         let open_until = cx.now + open;

@@ -6,7 +6,8 @@
 //! | [`Limit::Fault`] | the server is known to be failing |
 //! | [`Limit::Last`] | it is still waiting |
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,7 @@ use super::spec::{AcquireSpec, HoldSpec, LEAST_FOR_SERVER, SHORTEST_BORROWED_LEA
 use crate::clock::{FOREVER, earliest};
 use crate::owner::Owner;
 use crate::protocol::request::Mode;
+use crate::protocol::token::WaitClass;
 
 /// The server is asked on behalf of at most this many of a lock's waiters at once.
 const FRONT: usize = 256;
@@ -39,7 +41,7 @@ pub(super) struct Waiter {
     pub lane: Lane,
     /// It waits for one answer from the server, and for that it waits out a short grace.
     pub is_try: bool,
-    is_hurried: bool,
+    wait: Option<WaitClass>,
 }
 
 /// What a waiter wants. One that wants a stand-in must not wait behind tasks that need the server.
@@ -75,7 +77,7 @@ impl Waiter {
             until,
             lane: if let WaitPolicy::LocallyFor(_) = policy { Lane::Local } else { Lane::Server },
             is_try: matches!(policy, WaitPolicy::Try),
-            is_hurried: policy.is_hurried(),
+            wait: policy.class(),
         })
     }
 
@@ -122,7 +124,8 @@ pub(super) struct WaitQueue {
     limits: BTreeSet<(Limit, Instant, Rank)>,
     /// Each owner's identity, with the ranks of its waiters.
     owners: BTreeSet<(usize, Rank)>,
-    hurried: usize,
+    /// How many waiters have each time limit.
+    waits: BTreeMap<WaitClass, usize>,
     /// The shortest lease that any waiter has asked for since the queue was last empty.
     shortest_lease: Option<Duration>,
     /// Whether the waiters since then have needed different kinds of hold.
@@ -151,13 +154,19 @@ impl WaitQueue {
     }
 
     pub(super) fn has_hurried(&self) -> bool {
-        self.hurried > 0
+        self.shortest_wait().is_some_and(WaitClass::is_hurried)
+    }
+
+    pub(super) fn shortest_wait(&self) -> Option<WaitClass> {
+        self.waits.keys().next().copied()
     }
 
     pub(super) fn push(&mut self, waiter: Box<Waiter>) {
         self.limits.extend(waiter.limits());
         self.owners.extend(waiter.ownership());
-        self.hurried += usize::from(waiter.is_hurried);
+        if let Some(wait) = waiter.wait {
+            *self.waits.entry(wait).or_default() += 1;
+        }
         let lease = waiter.spec.hold.options.lease;
         self.shortest_lease = Some(self.shortest_lease.map_or(lease, |other| other.min(lease)));
         self.is_mixed |= self.last().is_some_and(|last| last.spec.hold != waiter.spec.hold);
@@ -174,7 +183,12 @@ impl WaitQueue {
             self.limits.remove(&limit);
         }
         waiter.ownership().map(|ownership| self.owners.remove(&ownership));
-        self.hurried -= usize::from(waiter.is_hurried);
+        if let Some(Entry::Occupied(mut count)) = waiter.wait.map(|wait| self.waits.entry(wait)) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
         Some(waiter)
     }
 

@@ -62,15 +62,39 @@ async fn lingering_readers_share_and_all_yield_to_a_writer() {
 }
 
 #[tokio::test]
-async fn a_refused_try_ends_it_by_a_message() {
+async fn a_try_gets_a_lock_that_lingers_with_no_guard() {
     let rig = Rig::start().await;
-    write(&lingering(&rig.a)).await;
-    let published = || rig.server.calls("publish");
-    let before = published();
-    assert!(rig.b.rwlock(NAME).try_read().await.unwrap().is_none());
-    assert_eq!(published(), before + 1);
-    unmark(&rig);
-    await_free(&rig).await;
+    let (lock, rival) = (lingering(&rig.a), rig.b.rwlock(NAME));
+    // Each may come too late on a stalled machine.
+    for wait in [None, Some(ms(0)), Some(ms(1))] {
+        eventually_async("the try gets it", async || {
+            write(&lock).await;
+            let tried = match wait {
+                None => rival.try_read().await,
+                Some(wait) => rival.try_read_for(wait).await,
+            };
+            granted(tried) == Some(true)
+        })
+        .await;
+    }
+    eventually_async("a try for many gets it", async || {
+        drop(lock.read().await.unwrap());
+        granted(rig.b.try_lock_many_for(["cart", NAME], ms(0)).await) == Some(true)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn only_the_first_try_waits_for_a_holder_that_may_linger() {
+    let rig = Rig::start().await;
+    let _guard = lingering(&rig.a).write().await.unwrap();
+    assert!(rig.b.mutex(NAME).try_lock().await.unwrap().is_none());
+    eventually_async("a try is one request", async || {
+        let recalls = rig.server.calls("publish");
+        assert!(rig.b.mutex(NAME).try_lock().await.unwrap().is_none());
+        rig.server.calls("publish") == recalls + 1
+    })
+    .await;
 }
 
 #[tokio::test]

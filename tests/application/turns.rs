@@ -1,9 +1,13 @@
 //! The default turn. Its lengths are tested in virtual time, in `src/tests/model/table.rs`; this shows
 //! that the scripts tell a new holder who else waits.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use redlatch::Client;
 use testkit::eventually_async;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::rig::{NAME, Rig};
@@ -11,7 +15,7 @@ use crate::support::{LONG, await_waiters, ms, secs};
 
 /// Whether the second of `a`'s tasks has the lock in the first's turn, 4 ms after the grant, while
 /// another client waits for `wait`.
-async fn passes_on(rig: &Rig, wait: std::time::Duration) -> bool {
+async fn passes_on(rig: &Rig, wait: Duration) -> bool {
     let (held, lock) = (rig.b_enters().await, rig.a.mutex(NAME));
     let mut tasks = Box::pin(join_all([4, 0].map(async |work| {
         let guard = lock.lock().await.unwrap();
@@ -38,12 +42,35 @@ async fn a_turn_is_long_among_patient_waiters() {
 }
 
 #[tokio::test]
-async fn a_turn_is_short_before_a_call_that_waits_under_a_second() {
+async fn a_turn_is_as_long_as_the_shortest_wait_in_line_allows() {
     let rig = Rig::start().await;
-    let mut short = 0;
-    for _ in 0..5 {
-        short += usize::from(!passes_on(&rig, secs(1) - ms(1)).await);
+    let rivals = join_all((0..10).map(|_| rig.client())).await;
+    for (wait, demand) in
+        [(LONG, 'p'), (secs(2), 'p'), (secs(1), 'c'), (ms(999), 'b'), (ms(300), 'a')]
+    {
+        // On a stalled machine the timed rival may be between two of its calls.
+        let is_told = async || demand_with(&rig, &rivals, wait).await == demand;
+        eventually_async(&format!("{wait:?} gives {demand}"), is_told).await;
     }
-    // On a stalled machine the rival may be between two of its calls.
-    assert!(short >= 4, "{short} of 5 turns were short");
+}
+
+/// The demand in the message that hands the lock to a client, behind which the `rivals` wait, the
+/// last of them for `wait`.
+async fn demand_with(rig: &Rig, rivals: &[Client], wait: Duration) -> char {
+    let held = rig.b_enters().await;
+    let mut tasks = JoinSet::new();
+    for (ahead, client) in [&rig.a].into_iter().chain(rivals).enumerate() {
+        let (lock, wait) = (client.mutex(NAME), if ahead == rivals.len() { wait } else { LONG });
+        tasks.spawn(
+            async move { while lock.try_lock_for(wait).await.is_ok_and(|it| it.is_none()) {} },
+        );
+        await_waiters(&rig.b, NAME, ahead + 1).await;
+    }
+    let mut connection = rig.server.connection().unwrap();
+    let mut messages = connection.as_pubsub();
+    messages.psubscribe("lock:*").unwrap();
+    held.unlock().await.unwrap();
+    let message: String = messages.get_message().unwrap().get_payload().unwrap();
+    tasks.join_all().await;
+    message.chars().next().unwrap()
 }

@@ -4,7 +4,7 @@ use std::future::pending;
 
 use futures_util::future::join_all;
 use redlatch::{Attempt, Client, ErrorKind, Once, OnceGuard, Owner};
-use testkit::eventually_async;
+use testkit::{eventually_async, soon};
 
 use crate::case::Case;
 use crate::stage::Stage;
@@ -14,6 +14,7 @@ pub const CASES: &[Case<Stage>] = cases![
     a_job_is_due_then_busy_then_done,
     of_many_callers_one_runs,
     a_standby_takes_over_from_a_failure,
+    wait_done_waits_through_failures_and_never_takes_the_job,
     run_completes_only_on_success,
     a_lost_attempt_leaves_no_record,
     the_record_shows_until_it_is_forgotten,
@@ -79,6 +80,18 @@ async fn a_standby_takes_over_from_a_failure(Stage { a, b, c, .. }: &Stage) {
     assert_was_done(a).await;
 }
 
+async fn wait_done_waits_through_failures_and_never_takes_the_job(stage: &Stage) {
+    let jobs = stage.each(job);
+    let mut waits = Box::pin(join_all(jobs.iter().map(Once::wait_done)));
+    drop(due(&stage.a).await);
+    assert!(tokio::time::timeout(ms(400), &mut waits).await.is_err());
+    assert!(stage.b.inspect(NAME).await.unwrap().waiters.is_empty());
+    due(&stage.b).await.complete().await.unwrap();
+    assert!(soon("all find it done", waits).await.iter().all(Result::is_ok));
+    job(&stage.c).wait_done().await.unwrap();
+    assert_was_done(&stage.a).await;
+}
+
 async fn run_completes_only_on_success(Stage { a, b, .. }: &Stage) {
     let failed = due(a).await.run(async |_| Err::<(), _>("no paper")).await;
     assert_eq!(failed.unwrap(), Err("no paper"));
@@ -132,7 +145,8 @@ async fn a_quorum_has_no_once(Stage { a, .. }: &Stage) {
         failure(job(a).begin().await),
         failure(job(a).try_begin().await),
         failure(job(a).try_begin_for(secs(1)).await),
+        failure(job(a).wait_done().await),
         failure(job(a).forget().await),
     ];
-    assert_eq!(kinds, [ErrorKind::Unsupported; 4]);
+    assert_eq!(kinds, [ErrorKind::Unsupported; 5]);
 }

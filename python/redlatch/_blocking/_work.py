@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from .._base_guards import after_work
 from .._deferred import finished
+from .._process import working
 from ._release import Releasing
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class Running(Releasing):
         A thread cannot be stopped, so long work should look at `is_held`. Raises `Lost` if the
         lock was lost before the work began or ended, and its `completed` says which.
         """
-        with self:
+        with working(self._guard), self:
             value = finished(work(self))
             with after_work(value):
                 self._finish()

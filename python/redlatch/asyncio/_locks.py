@@ -244,6 +244,12 @@ class Once(_base.Once):
         call = self._handle.begin(self._remember, seconds(wait))
         return self._attempt(OnceGuard, await take(call))
 
+    async def wait_done(self, timeout: Duration | None = None) -> bool:
+        """Waits until the job is done, and never takes it. Returns false after the timeout."""
+        # As with any timed call, the server gets the time for one answer.
+        limit = max(limit_of(timeout), 0.25)
+        return bool(await wait_for(self._handle.wait_done(self._remember), limit))
+
     async def forget(self) -> bool:
         """Makes the job due again. Returns whether it was done."""
         return await wait_for(self._handle.forget(self._remember))

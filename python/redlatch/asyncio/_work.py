@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 from .._base_guards import after_work
 from .._blocking import _guards as blocking
 from .._deferred import finished
+from .._process import working
 from ._release import Releasing
 from ._wait import wait
 
@@ -54,11 +55,12 @@ class Running(Releasing):
             finally:
                 self._release_unless_downgraded()
             raise
-        async with self:
-            value = await self._while_held(work)
-            with after_work(value):
-                await self._finish()
-            return value
+        with working(self._guard):
+            async with self:
+                value = await self._while_held(work)
+                with after_work(value):
+                    await self._finish()
+                return value
 
     async def _run_in_thread(self, work: Callable[[Any], T]) -> T:
         twin: blocking.Guard = getattr(blocking, type(self).__name__)(self._guard, self._claim)

@@ -133,6 +133,7 @@ impl<'a> Votes<'a> {
             place,
             // Asking again soon gives every server the same place.
             poll: places_differ || answers().any(|busy| busy.poll),
+            has_recalled: false,
             split: self.ayes() > 0,
             // A server that has not answered may yet queue or grant.
             uncertain: self.replies().count() < self.0.len(),

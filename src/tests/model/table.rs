@@ -90,6 +90,7 @@ fn the_default_turn_admits_anyone_for_2_ms_and_those_who_waited_for_50() {
         let served = [1, 10, 80].map(|waiting| served_in_a_turn(None, demand, waiting));
         assert_eq!(served, [2, 10, 50]);
     }
+    assert_eq!(served_in_a_turn(None, Demand::Timed(std::cmp::Reverse(16)), 80), 16);
     assert_eq!(served_in_a_turn(None, Demand::Hurried, 80), 2);
 }
 

@@ -224,6 +224,9 @@ impl World {
         let token = &self.checker.order.tokens[&call.token.unwrap()];
         let turn = match self.clients[call.client].table.cx.config.turn {
             Some(turn) => turn.as_micros() as Micros,
+            None if was_waiting && let Some(Demand::Timed(millis)) = token.demand => {
+                Micros::from(millis.0) * 1000
+            }
             None if was_waiting && token.demand != Some(Demand::Hurried) => LONGEST_TURN,
             None => OPEN_TURN,
         };

@@ -17,11 +17,13 @@ use super::process::{key, lock_of};
 use super::world::{ClientEvent, World, trace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::handle::steps::{Held, Steps};
+use crate::protocol::fence::ServerFence;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::Op;
 use crate::state::{
     AcquireSpec, Config, Context, GuardState, HoldSpec, LockState, ReplyTo, Verdict, WaitPolicy,
+    Watch, WatcherId,
 };
 
 /// A task's handle on its client. Tasks have no wakers: all are polled after each of its events.
@@ -187,10 +189,33 @@ impl Steps for Handle {
         self.task.request(lock_of(key), op, Some(limit)).await
     }
 
+    async fn watch(&self, key: &Key, outdated: Option<ServerFence>, watch: Watch) -> Result<()> {
+        let (task, lock, (caller, woken)) = (&self.task, lock_of(key), oneshot::channel());
+        let start = |lock: &mut LockState, cx: &mut _| lock.watch(outdated, watch, caller, cx);
+        let id = task.world.borrow_mut().apply(task.client, lock, start);
+        let _watching = Watching { task, lock, id };
+        woken.await.expect("a watcher was dropped with no reply").map(drop)
+    }
+
     async fn within<T>(&self, limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
         match select(pin!(step), pin!(self.task.sleep(limit.as_micros() as Micros))).await {
             Either::Left((result, _)) => result,
             Either::Right(_) => Err(Error::silence()),
+        }
+    }
+}
+
+struct Watching<'a> {
+    task: &'a Task,
+    lock: usize,
+    id: WatcherId,
+}
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        let Task { world, client } = self.task;
+        if !std::thread::panicking() && world.borrow().clients[*client].is_alive {
+            world.borrow_mut().apply(*client, self.lock, |lock, _| lock.unwatch(self.id));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The scripts' replies and messages as values.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use redis::{Value, from_redis_value};
@@ -86,8 +87,9 @@ impl Envelope<'_> {
                     };
                     Reply::Granted(checked_fence(*fence)?, demand, at.unsigned_abs())
                 }
-                &[Value::Int(left), Value::Int(place), Value::Int(is_foreign)] => {
-                    Reply::Busy(self.busy(*wait, left, place.try_into().ok()?, is_foreign == 1))
+                &[Value::Int(left), Value::Int(place), Value::Int(holder)] => {
+                    let busy = self.busy(*wait, left, place.try_into().ok()?, holder == 1);
+                    Reply::Busy(Busy { has_recalled: holder == 2, ..busy })
                 }
                 _ => return None,
             },
@@ -162,6 +164,7 @@ fn read_demand(letter: u8) -> Option<Demand> {
     match letter {
         b'n' => Some(Demand::None),
         b'p' => Some(Demand::Patient),
+        b'a'..=b'd' => Some(Demand::Timed(Reverse(4 << (letter - b'a')))),
         b'h' => Some(Demand::Hurried),
         _ => None,
     }

@@ -11,8 +11,7 @@ use crate::protocol::command::Command;
 use crate::protocol::grace::{Gate, Look};
 use crate::protocol::keys::{self, HELPERS, Namespace};
 use crate::protocol::request::{
-    ArrayAction, Changes, Detail, Grant, Kind, Op, RecordAction, Request, Retention, Then,
-    Transfer, Wait,
+    ArrayAction, Changes, Detail, Grant, Kind, Op, RecordAction, Request, Then, Transfer, Wait,
 };
 use crate::protocol::scripts::{self, Script};
 use crate::protocol::token::HolderToken;
@@ -143,7 +142,7 @@ impl Envelope<'_> {
                 let remember = remember.as_millis() as u64;
                 flagged(call, &grant.token, *has_details)
                     .arg(remember)
-                    .arg(retention_times(retention))
+                    .arg(millis(*retention))
                     .arg(grant.fence)
                     .arg(confirmed)
             }
@@ -153,7 +152,7 @@ impl Envelope<'_> {
                     Then::Stay => format!("{memory}stay"),
                     Then::Release => format!("{memory}release"),
                     Then::Complete { remember, retention } => {
-                        format!("+{} {}", remember.as_millis(), retention_times(retention))
+                        format!("+{} {}", remember.as_millis(), millis(*retention))
                     }
                 };
                 let call = flagged(call, &grant.token, *has_details).arg(grant.fence);
@@ -165,7 +164,7 @@ impl Envelope<'_> {
                     RecordAction::Keep => "keep",
                     RecordAction::Remove => "remove",
                 };
-                call.arg(action).arg(known.unwrap_or(0)).arg(retention_times(retention))
+                call.arg(action).arg(known.unwrap_or(0)).arg(millis(*retention))
             }
             Op::Inspect => call.arg(""),
             Op::ForceUnlock { version } => call.arg(version),
@@ -244,10 +243,6 @@ fn joined<'c>(call: &'c mut Cmd, parts: &[&str]) -> &'c mut Cmd {
 
 fn flagged<'c>(call: &'c mut Cmd, token: &HolderToken, has_details: bool) -> &'c mut Cmd {
     if has_details { joined(call, &["+", token.as_str()]) } else { call.arg(token.as_str()) }
-}
-
-fn retention_times(Retention { short, long }: &Retention) -> String {
-    format!("{} {}", millis(*short), millis(*long))
 }
 
 /// Rounds up, so that the server never keeps a hold for less than the client counts on.

@@ -11,9 +11,7 @@ use crate::backend::scripted::Codec;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{DETAILS, Key, Namespace, SHARES};
 use crate::protocol::reply::{Reply, Snapshot};
-use crate::protocol::request::{
-    Changes, Detail, Grant, Mode, Op, Request, Retention, Transfer, Wait,
-};
+use crate::protocol::request::{Changes, Detail, Grant, Mode, Op, Request, Transfer, Wait};
 use crate::protocol::token::{Flags, HolderToken, Permits, Tokens};
 
 const EXPIRY: &str = include_str!("expiry.lua");
@@ -94,7 +92,7 @@ impl Lock {
         }
 
         let (lease, has_details, lingers) = (LEASE, true, false);
-        let retention = Retention { short: lease, long: lease };
+        let retention = lease;
         let mut requests = vec![
             (acquire(&token, mode), Some(token.clone())),
             (acquire(&peer, mode), Some(peer)),

@@ -15,10 +15,9 @@ use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{Key, Namespace};
 use crate::protocol::reply::{Outcome, Reply};
 use crate::protocol::request::{
-    ArrayAction, Changes, Detail, Grant, Kind, Mode, Op, RecordAction, Request, Retention,
-    Transfer, Wait,
+    ArrayAction, Changes, Detail, Grant, Kind, Mode, Op, RecordAction, Request, Transfer, Wait,
 };
-use crate::protocol::token::{Flags, HolderToken, Permits, Tokens};
+use crate::protocol::token::{Flags, HolderToken, Permits, Tokens, WaitClass};
 
 const CLOCK: &str = include_str!("clock.lua");
 
@@ -44,7 +43,8 @@ impl Requests {
     fn token(&mut self, client: usize, mode: Mode) -> HolderToken {
         let serial = self.random.u32(..3);
         let permits = (mode == Mode::Permit).then_some(Permits { weight: serial + 1, limit: 4 });
-        let flags = Flags { is_hurried: serial == 1, lingers: serial == 2, permits };
+        let wait = WaitClass::of(Duration::from_millis(100)).filter(|_| serial == 1);
+        let flags = Flags { wait, lingers: serial == 2, permits };
         self.clients[client].make(u64::from(serial) * 3 + mode as u64, flags, None)
     }
 
@@ -57,7 +57,7 @@ impl Requests {
             self.grants.get(&key).and_then(|it| it.iter().rev().nth(random.usize(..4) / 3));
         let grant = recent.cloned().unwrap_or(Grant { token: token.clone(), fence: 1, mode });
         let lease = Duration::from_millis(pick(random, &[50, 2_000, 30_000]));
-        let retention = Retention { short: lease / 2, long: lease * 2 };
+        let retention = pick(random, &[lease / 2, lease * 2]);
         let (has_details, lingers) = (random.bool(), random.bool());
         let confirmed = pick(random, &[grant.fence, clock, clock]);
         self.made += 1;
