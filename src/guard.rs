@@ -201,7 +201,7 @@ macro_rules! guard_methods {
         /// # Errors
         ///
         /// - [`Lost`](crate::ErrorKind::Lost): nothing ran. The hold is gone, or the server may have
-        ///   forgotten this guard's earlier commands in a restart or a failover.
+        ///   forgotten its earlier commands, or its owner's, in a restart or a failover.
         /// - [`Unavailable`](crate::ErrorKind::Unavailable): they may have run, and the hold has
         ///   ended. Take the lock again and read, to find out.
         /// - [`NotReplicated`](crate::ErrorKind::NotReplicated): too few replicas have them.

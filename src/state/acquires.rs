@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::acquire::PendingAcquire;
 use super::context::Context;
 use super::holds::Holds;
+use super::id::OpId;
 use super::pending_ops::PendingOps;
 use super::wait_queue::{Limit, WaitQueue, Waiter};
 use crate::clock::{earliest, is_due};
@@ -138,10 +139,9 @@ impl Acquires {
         &mut self,
         key: &Key,
         queue: &WaitQueue,
-        ops: &PendingOps,
+        outgoing: Option<OpId>,
         cx: &mut Context,
     ) {
-        let outgoing = ops.oldest_outgoing();
         for acquire in &mut self.pending {
             // The lock may have been busy only with this client's own hold, whose release has since
             // been answered. Ask again now, unless a hand-over will come in time for every task.

@@ -177,8 +177,9 @@ impl LockState {
         let recall_left = self.acquires.recall_left(cx.now);
         busy.ask_in = busy.ask_in.into_iter().chain(recall_left).min();
         let is_first = self.acquires.first().is_some_and(|first| first.token == *token);
+        let outgoing = self.oldest_outgoing();
         let Some(acquire) = self.acquires.get_mut(token) else { return };
-        acquire.may_have_overtaken(self.ops.oldest_outgoing());
+        acquire.may_have_overtaken(outgoing);
         if acquire.queued().is_none() && acquire.overtook().is_none() && is_first {
             cx.report_routine(|| Event::Contended { key: self.key.clone() });
         }

@@ -275,7 +275,7 @@ impl LockState {
     ) -> Result<()> {
         let place = self.find(guard)?;
         // The record must not outlive the guard's data commands, so it is written as they are.
-        if self.holds.holder(place).is_some_and(|holder| holder.first_write.is_some()) {
+        if self.holds.get(place.hold).is_some_and(|hold| hold.first_write.is_some()) {
             return self.execute(
                 guard,
                 [].into(),

@@ -164,7 +164,7 @@ impl LockState {
     pub(crate) fn disown(&mut self, token: &HolderToken, cx: &mut Context) {
         let is_in_use = self.acquires.get_mut(token).is_some()
             || self.holds.with_token(token).is_some()
-            || self.writes.iter().any(|write| write.frees(token))
+            || self.writes.iter_mut().any(|write| write.then_release(token))
             || self.ops.find_transfer(|op| op.transfers(token)).is_some();
         if is_in_use {
             return;

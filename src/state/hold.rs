@@ -32,6 +32,9 @@ pub(super) struct Hold {
     pub confirmed: ServerTime,
     /// When the last guard left, unless the server has confirmed the hold since.
     pub unconfirmed_use: Option<Instant>,
+    /// When the first data commands of its present guards left, once some have run. Nested guards
+    /// build on each other's.
+    pub first_write: Option<Instant>,
     pub standing: Standing,
     pub phase: Phase,
     pub holders: Holders,
@@ -85,6 +88,7 @@ impl Hold {
             id: HoldId::of(&grant.token),
             confirmed: confirmed.max(grant.fence),
             unconfirmed_use: None,
+            first_write: None,
             standing: Standing::Trusted,
             grant,
             spec,
@@ -216,7 +220,6 @@ impl Hold {
             tenure,
             is_shown,
             needs_until: None,
-            first_write: None,
         };
         self.holders.insert(id, holder);
         id
@@ -236,6 +239,7 @@ impl Hold {
         }
         let holder = self.holders.remove(id)?;
         self.unconfirmed_use = Some(cx.now);
+        self.first_write.take_if(|_| self.holders.is_empty());
         if holder.tenure == Tenure::Renewing {
             self.change_lease(cx, |lease| lease.suspend(Suspended::Fixed, false, cx.now));
         }

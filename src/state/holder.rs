@@ -24,8 +24,6 @@ pub(super) struct LocalHolder {
     pub is_shown: bool,
     /// With this, it needs renewals only until the hold is known to last so long.
     pub needs_until: Option<Instant>,
-    /// When the first of its data commands left, once some have run.
-    pub first_write: Option<Instant>,
 }
 
 /// A guard's bearing on the end of its hold's lease.

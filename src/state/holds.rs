@@ -97,10 +97,6 @@ impl Holds {
         self.holds.get(id)
     }
 
-    pub(super) fn holder(&self, place: Place) -> Option<&LocalHolder> {
-        self.get(place.hold)?.holders.get(place.holder)
-    }
-
     pub(super) fn iter(&self) -> impl Iterator<Item = &Hold> {
         self.holds.values()
     }

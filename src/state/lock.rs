@@ -61,6 +61,7 @@ impl LockState {
     pub(crate) fn awaits_room(&self, class: Class) -> bool {
         match class {
             Class::Acquire => self.acquires.await_room(),
+            Class::Routine if self.writes.iter().any(|write| write.retry.awaits_room()) => true,
             Class::Renewal | Class::Routine => self.ops.first_awaiting_room(class).is_some(),
         }
     }
@@ -144,7 +145,7 @@ impl LockState {
         self.acquires.plan(&self.queue, &self.holds, &mut self.ops, cx);
         // Withdrawals go first, so that the request that follows finds the lock free.
         self.send_ops(cx);
-        self.acquires.send(&self.key, &self.queue, &self.ops, cx);
+        self.acquires.send(&self.key, &self.queue, self.oldest_outgoing(), cx);
     }
 
     pub(super) fn convert(

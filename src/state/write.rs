@@ -19,7 +19,7 @@ pub(super) struct PendingWrite {
     pub id: OpId,
     pub op: Op,
     pub scope: Scope,
-    /// When the guard's first write left, if one has run before this.
+    /// When the first write of its hold's guards left, if one has run before this.
     pub follows: Option<Instant>,
     pub stage: Stage,
     pub retry: Retry,
@@ -33,7 +33,11 @@ pub(super) enum Scope {
     /// A guard that goes on.
     Guard(Place),
     /// A hold that the client has ended, and that the write frees. If it may not have, a release does.
-    LastOfHold(Box<Hold>),
+    LastOfHold {
+        hold: Box<Hold>,
+        /// A late request has taken the lock for the hold's token, perhaps after the write ran.
+        may_be_retaken: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +53,15 @@ impl PendingWrite {
     }
 
     pub(super) fn frees_lock(&self) -> bool {
-        matches!(self.scope, Scope::LastOfHold(..))
+        matches!(self.scope, Scope::LastOfHold { .. })
     }
 
-    pub(super) fn frees(&self, token: &HolderToken) -> bool {
-        matches!(&self.scope, Scope::LastOfHold(hold) if hold.grant.token == *token)
+    /// Has a release follow it, if it frees `token`: one sent now could overtake it. Returns whether
+    /// it does.
+    pub(super) fn then_release(&mut self, token: &HolderToken) -> bool {
+        let Scope::LastOfHold { hold, may_be_retaken } = &mut self.scope else { return false };
+        *may_be_retaken |= hold.grant.token == *token;
+        hold.grant.token == *token
     }
 
     pub(super) fn next_deadline(&self) -> Instant {
@@ -62,7 +70,8 @@ impl PendingWrite {
     }
 
     pub(super) fn send_if_due(&mut self, key: &Key, cx: &mut Context) {
-        if self.stage == Stage::Unsent && self.retry.wants_to_send(cx.now) {
+        let is_due = self.stage == Stage::Unsent && self.retry.wants_to_send(cx.now);
+        if is_due && self.retry.may_send(Class::Routine, cx) {
             self.stage = Stage::Sent;
             let longest = cx.config.response_timeout;
             let stale_after = self.retry.attempt(cx.resend_after(), longest, cx.now);

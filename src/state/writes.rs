@@ -16,6 +16,7 @@ use super::recovery::pause_in_grace;
 use super::retry::Retry;
 use super::write::{PendingWrite, Scope, Stage, may_have_run};
 use crate::backend::Writes;
+use crate::clock::earliest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::command::Command;
 use crate::protocol::reply::{Failure, Outcome, Reply};
@@ -46,13 +47,13 @@ impl LockState {
             then => then,
         };
         let (grant, has_details) = (hold.grant.clone(), hold.details.exist());
-        let follows = self.holds.holder(place).and_then(|holder| holder.first_write);
+        let follows = hold.first_write;
         let scope = if let Then::Stay = then {
             Scope::Guard(place)
         } else {
             self.end_guard(place, None, cx);
             let hold = self.take_hold(place.hold, &Ending::Unneeded, cx).ok_or_else(Error::lost)?;
-            Scope::LastOfHold(Box::new(hold))
+            Scope::LastOfHold { hold: Box::new(hold), may_be_retaken: false }
         };
         self.writes.push(PendingWrite {
             id: cx.next(),
@@ -77,6 +78,12 @@ impl LockState {
     /// Whether a guard has a write that is yet to be answered.
     pub(super) fn is_writing(&self, guard: &GuardState) -> bool {
         self.writes.iter().any(|write| guard.place().is_some_and(|place| write.is_of(place)))
+    }
+
+    /// The oldest request without whose answer the server has a hold that this client is done with.
+    pub(super) fn oldest_outgoing(&self) -> Option<OpId> {
+        let commits = self.writes.iter().filter(|write| write.frees_lock());
+        commits.map(|write| write.id).chain(self.ops.oldest_outgoing()).min()
     }
 
     /// Sends the writes that are due. Returns whether it gave one up instead.
@@ -162,15 +169,18 @@ impl LockState {
         match write.scope {
             Scope::Guard(place) => {
                 self.holds.update(place.hold, cx, |hold, _| {
-                    let holder = hold.holders.get_mut(place.holder)?;
-                    Some(*holder.first_write.get_or_insert(request.sent))
+                    hold.first_write = earliest([hold.first_write, Some(request.sent)]);
                 });
             }
-            // Only the release is ever repeated: a record would vouch for writes that are lost.
-            Scope::LastOfHold(hold) if cx.config.reclaims => {
-                cx.recovery.recent.note(&self.key, &hold.release(), cx.now);
+            Scope::LastOfHold { hold, may_be_retaken } => {
+                // Only the release is ever repeated: a record would vouch for writes that are lost.
+                if cx.config.reclaims {
+                    cx.recovery.recent.note(&self.key, &hold.release(), cx.now);
+                }
+                if may_be_retaken {
+                    self.disown(&hold.grant.token, cx);
+                }
             }
-            Scope::LastOfHold(..) => {}
         }
         cx.reply(Some(write.caller), result);
     }
@@ -189,7 +199,7 @@ impl LockState {
                 self.end_hold(place.hold, Ending::Lost(Loss::Removed, cause), None, cx);
             }
             Scope::Guard(_) => {}
-            Scope::LastOfHold(hold) => {
+            Scope::LastOfHold { hold, .. } => {
                 if is_lost {
                     cx.report(Event::Lost { key: self.key.clone(), cause });
                 }

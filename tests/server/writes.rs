@@ -3,8 +3,10 @@
 use std::iter::repeat_n;
 
 use futures_util::FutureExt;
-use redlatch::{Attempt, Command, ErrorKind, Value};
+use futures_util::future::join_all;
+use redlatch::{Attempt, Command, ErrorKind, Owner, Value};
 use testkit::{Direction, eventually_async};
+use tokio::time::{sleep, timeout};
 
 use crate::rig::{AT_ONCE, KEY, NAME, Rig, builder};
 use crate::support::{LONG, await_waiters, failure, ms, within};
@@ -75,6 +77,46 @@ async fn a_cancelled_call_keeps_its_hold_from_the_next_task() {
 }
 
 #[tokio::test]
+async fn a_try_after_a_cancelled_commit_does_not_find_its_hold_in_the_way() {
+    let rig = Rig::warm().await;
+    let (guard, mutex) = (rig.a_holds(LONG).await, rig.a.mutex(NAME));
+    rig.proxy.delay(Direction::Requests, ms(300));
+    assert!(timeout(ms(50), guard.commit(incr())).await.is_err());
+    // A try travels on the other connection, so it now overtakes the commit.
+    rig.proxy.delay(Direction::Requests, ms(0));
+    let next = mutex.try_lock().await.unwrap().unwrap();
+    assert_eq!(next.commit(incr()).await.unwrap(), [2.into()]);
+}
+
+#[tokio::test]
+async fn commands_beyond_the_clients_room_wait_in_the_client() {
+    const ROOM: i64 = 8192;
+
+    let rig = Rig::with(builder().response_timeout(LONG)).await;
+    let lock = async |index| rig.a.mutex(format!("{index}")).lock().await.unwrap();
+    let guards = join_all((0..ROOM + 100).map(lock)).await;
+    rig.proxy.black_hole(Direction::Replies);
+    let watch = async {
+        eventually_async("the room is used up", async || count(&rig) >= ROOM).await;
+        sleep(ms(100)).await;
+        assert_eq!(count(&rig), ROOM);
+        rig.proxy.heal();
+    };
+    let (outcomes, ()) =
+        tokio::join!(join_all(guards.into_iter().map(|it| it.commit(incr()))), watch);
+    assert!(outcomes.iter().all(Result::is_ok) && count(&rig) == ROOM + 100);
+}
+
+#[tokio::test]
+async fn a_proxys_error_may_hide_commands_that_ran() {
+    let rig = Rig::warm().await;
+    let guard = rig.a_holds(LONG).await;
+    rig.proxy.rewrite_replies("*1\r\n*1\r\n*1\r\n:1\r\n", "-ERR upstream timeout\r\n");
+    assert_eq!(failure(guard.execute(incr()).await), ErrorKind::Unavailable);
+    assert_eq!((guard.is_held(), count(&rig)), (false, 1));
+}
+
+#[tokio::test]
 async fn a_commit_hands_the_lock_to_a_waiter() {
     let rig = Rig::start().await;
     let guard = rig.a_holds(LONG).await;
@@ -107,6 +149,9 @@ async fn after_a_restart_only_a_guard_that_has_run_nothing_may_write() {
     let rig = Rig::start().await;
     let lock = async |name| rig.a.mutex(name).lock().await.unwrap();
     let (fresh, used, committing) = (lock("fresh").await, lock("used").await, lock("other").await);
+    let owned = rig.a.mutex("owned").with_owner(&Owner::new());
+    let outer = owned.lock().await.unwrap();
+    owned.lock().await.unwrap().commit(incr()).await.unwrap();
     let job = rig.a.once("job", LONG).begin().await.unwrap().unwrap();
     let finished = rig.a.once("finished", LONG).begin().await.unwrap().unwrap();
     finished.commit(incr()).await.unwrap();
@@ -121,6 +166,7 @@ async fn after_a_restart_only_a_guard_that_has_run_nothing_may_write() {
     assert_eq!(fresh.execute(incr()).await.unwrap(), [1.into()]);
     assert_eq!(failure(committing.commit(incr()).await), ErrorKind::Lost);
     assert_eq!(failure(job.complete().await), ErrorKind::Lost);
+    assert_eq!(failure(outer.commit(incr()).await), ErrorKind::Lost);
     assert_eq!(count(&rig), 1);
     for name in ["job", "finished"] {
         let attempt = rig.b.once(name, LONG).try_begin_for(AT_ONCE).await.unwrap();

@@ -1,7 +1,9 @@
 //! Data commands on a cluster, under an ACL, and through a failover.
 
+use std::time::Duration;
+
 use redlatch::{Client, Command, ErrorKind, Value};
-use testkit::{Cluster, Server, eventually};
+use testkit::{Cluster, Direction, Server, eventually, eventually_async};
 
 use crate::acl::{add_user, as_user};
 use crate::failover::Service;
@@ -52,6 +54,30 @@ async fn replicas_confirm_commands() {
     service.stall_replication();
     assert_fails(guard.commit(incr()).await, ErrorKind::NotReplicated);
     eventually("the lock is released", || !has_lock(&service.primary));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_primary_does_not_vouch_for_commands_that_it_lacks() {
+    let (old, new) = (Service::start(), Service::start());
+    let guard = old.connect(1).await.mutex(NAME).lock().await.unwrap();
+    for key in old.primary.keys() {
+        new.primary.run(&["SET", &key, &old.primary.cmd::<String>(&["GET", &key]), "EX", "60"]);
+    }
+
+    old.front.delay(Direction::Replies, Duration::from_millis(500));
+    let switch = async {
+        eventually_async("the commands ran", async || old.primary.cmd(&["EXISTS", "count"])).await;
+        old.front.retarget(new.primary.port());
+        let clients: String = old.primary.cmd(&["CLIENT", "LIST"]);
+        for client in clients.lines().filter(|client| client.contains("cmd=wait")) {
+            let id = client.split([' ', '=']).nth(1).unwrap();
+            old.primary.run(&["CLIENT", "KILL", "ID", id]);
+        }
+        old.front.delay(Direction::Replies, Duration::ZERO);
+    };
+    let (outcome, ()) = tokio::join!(guard.execute(incr()), switch);
+    let error = assert_fails(outcome, ErrorKind::Unavailable);
+    assert!(error.problem().contains("the server changed"), "{error}");
 }
 
 /// The replica has the hold, and its grace is over before the holder hears of it.

@@ -150,7 +150,13 @@ impl Routes {
         let envelope = Envelope { names, slot, gate, contact, declares_all_keys };
         let in_full = options.sends_in_full(&connection, kind);
         let call = envelope.call(kind, requests, in_full);
-        let reply = connection.send_call(call, options.asking, requests).await?;
+        let reply = match connection.send_call(call, options.asking, requests).await {
+            // An error that no server gives may be a proxy's, which has passed the commands on.
+            Err(fault @ Fault { cause: Cause::Other, .. }) if kind == Kind::Execute => {
+                return Err(fault.after_sending());
+            }
+            reply => reply?,
+        };
         if !connection.handshake.found_primary() {
             Box::pin(connection.require_primary()).await.map_err(Fault::after_sending)?;
         }

@@ -1,4 +1,5 @@
-//! Makes a grant, a renewal, data commands or the record of a job count only once enough replicas have it.
+//! Makes a grant, a renewal, data commands or the record of a job count only once enough replicas
+//! have it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -42,12 +43,20 @@ impl Node {
                 continue;
             }
             let (caller, confirmed) = oneshot::channel();
-            let write = Write { kind, slot, requests: rewrites, asking, caller };
+            let needs_look = requests[0].op.kind() == Kind::Execute;
+            let write = Write { kind, slot, requests: rewrites, asking, needs_look, caller };
             self.enqueue(requests[0].op.kind(), write);
             let confirmed = self.shared.in_time(confirmed).await.ok().and_then(Result::ok);
             let confirmed = confirmed.unwrap_or_else(|| Err(self.not_replicated()));
             for (nth, index) in indices.into_iter().enumerate() {
+                let Request { op, sent, .. } = &requests[index];
                 let mut fault = match confirmed.as_ref().map(|rewritten| &rewritten[nth]) {
+                    // A new primary may have the hold, and not the commands.
+                    Ok(_) if op.kind() == Kind::Execute && self.has_changed_since(*sent) => {
+                        Fault::broken(Error::unavailable(
+                            "the server changed before replicas could confirm them",
+                        ))
+                    }
                     Ok(Ok(Reply::Done | Reply::Confirmed(_))) => continue,
                     Ok(Ok(Reply::Record(Some(_)))) => continue,
                     Ok(Ok(_)) if requests[index].is_acquire() => self.not_replicated(),
@@ -105,11 +114,14 @@ impl Node {
     /// WAIT vouches only for the writes of its own connection, so writes that change nothing go
     /// before it. Returns the verdicts of each.
     async fn write_and_wait(
-        &self,
+        self: &Arc<Self>,
         writes: &[Write],
     ) -> Result<Vec<Result<Verdicts, Fault>>, Fault> {
         let commands = self.commands_for(writes);
         let connection = self.waits.take_idle().unwrap_or_else(|| self.background.open(None));
+        if writes.iter().any(|write| write.needs_look) && !self.has_looked_on(&connection) {
+            self.first_look(&connection).await?;
+        }
         let mut replies = connection.exchange(&commands, commands.len()).await?;
         connection.require_primary().await?;
         self.waits.idle.lock().push(connection.clone());

@@ -23,6 +23,8 @@ pub(super) struct Write {
     pub requests: Vec<Request>,
     /// A cluster wants ASKING before it.
     pub asking: bool,
+    /// It stands for data commands, so its connection must lead to the server that ran them.
+    pub needs_look: bool,
     pub caller: oneshot::Sender<Result<Verdicts, Fault>>,
 }
 

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use testkit::{Server, eventually_async, soon};
+use testkit::{Direction, Proxy, Server, eventually_async, soon};
 
+use crate::backend::EventSink;
 use crate::client::Client;
 use crate::error::ErrorKind;
 use crate::handle::client::Timers;
+use crate::protocol::command::Command;
+use crate::protocol::token::HolderToken;
 use crate::state::Loss;
 
 #[tokio::test]
@@ -38,4 +41,25 @@ async fn a_dead_background_thread_loses_the_guards_and_fails_the_calls() {
         assert_eq!(error.kind(), ErrorKind::Closed);
         assert!(error.to_string().contains("background thread has died"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_late_grant_that_is_heard_of_before_the_answer_to_a_commit_is_released() {
+    let server = Server::start();
+    let proxy = Proxy::start(server.port());
+    let client = Client::connect(proxy.url()).await.unwrap();
+    let guard = client.mutex("order").lock().await.unwrap();
+    let (key, value) =
+        (guard.0.acquisition.key.clone(), server.cmd::<String>(&["GET", "lock:order"]));
+    let is_free = async || !server.cmd::<bool>(&["EXISTS", "lock:order"]);
+    let late_grant = async {
+        eventually_async("the commit has run", is_free).await;
+        server.run(&["SET", "lock:order", &value]);
+        let token = HolderToken::new(value.splitn(4, ':').last().unwrap());
+        client.options.client.driver.clone().late_grant(&key, &token);
+        proxy.heal();
+    };
+    proxy.black_hole(Direction::Replies);
+    tokio::join!(guard.commit([Command::new("INCR", "count")]), late_grant).0.unwrap();
+    eventually_async("the late grant is released", is_free).await;
 }
