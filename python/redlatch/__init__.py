@@ -8,6 +8,7 @@ with client.mutex("order:42").lock(timeout=5) as guard:
 from . import _native
 from . import asyncio as asyncio
 from . import testing as testing
+from ._arguments import Command
 from ._blocking._client import Client
 from ._blocking._guards import (
     Guard,
@@ -60,6 +61,7 @@ __all__ = [
     "Busy",
     "Client",
     "Closed",
+    "Command",
     "Completion",
     "Conflict",
     "CurrentGuard",

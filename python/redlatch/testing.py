@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _base, _native
+from ._arguments import Command, words
 from ._blocking._client import Client
 from ._connection import Connection
 from ._errors import Invalid
@@ -39,6 +40,10 @@ class Server:
         """The same for asyncio."""
         return AsyncioClient._of(self._connection(options), lazy=True)
 
+    def execute(self, command: Command) -> Any:  # noqa: ANN401
+        """Runs a string, hash or list command with no lock, to set up data or to read it back."""
+        return self._server.execute(words(command))
+
     def stop(self) -> None:
         """Begins an outage for every client. The data stays, and leases go on running out."""
         self._server.stop()
@@ -52,7 +57,7 @@ class Server:
         self._server.restart()
 
     def wipe(self) -> None:
-        """Takes every lock away. A holder finds out at its next renewal."""
+        """Takes every lock away, and leaves the data. A holder finds out at its next renewal."""
         self._server.wipe()
 
     def cut(self, client: Client | AsyncioClient) -> None:

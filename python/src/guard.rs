@@ -1,6 +1,6 @@
 //! Any of the library's guards, behind a reference that Python can share.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -9,11 +9,12 @@ use futures_util::future::{self, BoxFuture, select};
 use futures_util::{FutureExt, TryFutureExt};
 use pyo3::prelude::*;
 use redlatch::internal::{AnyGuard, Working};
-use redlatch::{ErrorKind, Loss};
+use redlatch::{ErrorKind, Loss, Value};
 
 use crate::call::Call;
 use crate::client::Shared;
 use crate::convert::{Failure, Name, Result, duration, locked};
+use crate::data::{Reply, Words, commands_of};
 use crate::process::Unshared;
 use crate::timers;
 
@@ -32,6 +33,8 @@ struct Hold {
     /// The names that it holds, each with its fence at the grant.
     grants: Vec<(Name, Option<i64>)>,
     downgrades: AtomicU32,
+    /// The program has ended it with its work's last step: a commit or a completion.
+    is_finished: AtomicBool,
     /// These are dropped at the next downgrade, which ends the waits of `lost`.
     writers: Mutex<Vec<oneshot::Sender<()>>>,
     /// Set while the work of `run` goes on, which a shutdown lets end.
@@ -75,6 +78,10 @@ impl Hold {
 
     fn end(&self) -> Result<AnyGuard> {
         self.take(|guard| State::Ended(guard.loss()))
+    }
+
+    fn finish(&self) -> Result<AnyGuard> {
+        self.end().inspect(|_| self.is_finished.store(true, Relaxed))
     }
 
     /// Releases the lock without waiting for the server, once no call is under way.
@@ -162,7 +169,9 @@ impl Guard {
         let grants = guard.grants().into_iter().map(|(name, it)| (Name(name.into()), it)).collect();
         let writes_after = matches!(guard, AnyGuard::Write(_)).then_some(0);
         let state = Unshared::new(State::Open(guard.into()).into());
-        let hold = Hold { state, grants, downgrades: 0.into(), writers: Mutex::default(), work: Unshared::new(None.into()), client };
+        let (downgrades, is_finished, writers) = Default::default();
+        let work = Unshared::new(None.into());
+        let hold = Hold { state, grants, downgrades, is_finished, writers, work, client };
         Self { hold: hold.into(), writes_after, fence: None }
     }
 
@@ -176,6 +185,20 @@ impl Guard {
 
 fn wrong_kind() -> Failure {
     Failure::new(ErrorKind::Invalid, "this kind of guard cannot do that")
+}
+
+/// Awaits a call that every exclusive guard has, and gives its replies.
+macro_rules! exclusive {
+    ($guard:expr, $it:ident => $call:expr) => {{
+        let replies = match $guard {
+            AnyGuard::Mutex($it) => $call.await?,
+            AnyGuard::Write($it) => $call.await?,
+            AnyGuard::Leader($it) => $call.await?,
+            AnyGuard::Once($it) => $call.await?,
+            _ => return Err(wrong_kind()),
+        };
+        Ok(Reply(Value::Array(replies)))
+    }};
 }
 
 #[pymethods]
@@ -206,6 +229,10 @@ impl Guard {
     /// Whether the program itself has given the lock up.
     fn is_ended(&self) -> bool {
         self.hold.look(|state| matches!(state, State::Ended(_))) == Some(true)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.hold.is_finished.load(Relaxed)
     }
 
     fn loss(&self) -> Option<String> {
@@ -248,6 +275,18 @@ impl Guard {
         self.check_mode()?;
         let guard = self.hold.get()?;
         self.hold.call(py, async move { Ok(guard.extend(duration(lease)).await?) })
+    }
+
+    fn execute(&self, py: Python<'_>, commands: Vec<Words>) -> Result<Call> {
+        self.check_mode()?;
+        let (guard, commands) = (self.hold.get()?, commands_of(commands));
+        self.hold.call(py, async move { exclusive!(&*guard, it => it.execute(commands)) })
+    }
+
+    fn commit(&self, py: Python<'_>, commands: Vec<Words>) -> Result<Call> {
+        self.check_mode()?;
+        let (guard, commands) = (self.hold.finish()?, commands_of(commands));
+        self.hold.call(py, async move { exclusive!(guard, it => it.commit(commands)) })
     }
 
     fn release(&self) {
@@ -304,7 +343,7 @@ impl Guard {
     }
 
     fn complete(&self, py: Python<'_>) -> Result<Call> {
-        let AnyGuard::Once(guard) = self.hold.end()? else { return Err(wrong_kind()) };
+        let AnyGuard::Once(guard) = self.hold.finish()? else { return Err(wrong_kind()) };
         self.hold.call(py, async move { Ok(guard.complete().await?) })
     }
 

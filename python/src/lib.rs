@@ -8,6 +8,7 @@ mod call;
 mod client;
 mod connection;
 mod convert;
+mod data;
 mod events;
 mod guard;
 mod handle;

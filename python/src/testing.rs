@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use redlatch::{Client, ErrorKind, testing};
 
 use crate::convert::{Failure, Result};
+use crate::data::{Reply, Words, command};
 use crate::process::Unshared;
 
 #[pyclass(frozen)]
@@ -33,6 +34,10 @@ impl Server {
     #[new]
     fn new() -> Self {
         Self(Unshared::new(testing::Server::new()).into())
+    }
+
+    fn execute(&self, words: Words) -> Result<Reply> {
+        Ok(Reply(self.get()?.execute(command(words))?))
     }
 
     fn stop(&self) -> Result<()> {

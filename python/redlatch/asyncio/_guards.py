@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from .. import _base_guards
-from .._arguments import Duration, limit_of, seconds
+from .._arguments import Command, Duration, all_words, limit_of, seconds
 from .._base_guards import after_work
 from ._release import Releasing
 from ._wait import wait
@@ -29,7 +32,22 @@ class Guard(Running, _base_guards.Guard):
         return bool(await wait(self._guard.lost(True), limit_of(timeout))) or not self.is_held()
 
 
-class MutexGuard(Guard, _base_guards.Fenced):
+class _Exclusive(Guard, _base_guards.Fenced):
+    async def execute(self, commands: Iterable[Command]) -> list[Any]:
+        """Runs commands such as `("SET", key, 1)` in one step, if the server still has this hold.
+
+        Each reply is `None`, an `int`, `bytes` or a list. `Lost` means that nothing ran, and
+        `Unavailable` that they may have; that ends the hold, as does a cancellation. A command
+        that fails is named in the error, stops the rest, and does not undo those before it.
+        """
+        return await wait(self._guard.execute(all_words(commands)))
+
+    async def commit(self, commands: Iterable[Command]) -> list[Any]:
+        """As `execute`, and gives up the guard however that goes, in the same round trip."""
+        return await wait(self._guard.commit(all_words(commands)))
+
+
+class MutexGuard(_Exclusive):
     """The hold of a mutex."""
 
     async def unlock_after(self, hold_for: Duration) -> None:
@@ -50,7 +68,7 @@ class RwLockReadGuard(Guard, _base_guards.Fenced):
         return None if writer is None else RwLockWriteGuard(writer, self._claim)
 
 
-class RwLockWriteGuard(Guard, _base_guards.Fenced):
+class RwLockWriteGuard(_Exclusive):
     """An exclusive hold."""
 
     async def downgrade(self) -> RwLockReadGuard:
@@ -69,14 +87,14 @@ class SemaphorePermit(Guard, _base_guards.Named):
     """Some of a semaphore's permits. They have no fence, since their holders have no order."""
 
 
-class Leadership(Guard, _base_guards.Fenced):
+class Leadership(_Exclusive):
     """The lead of an election, whose fence is the term. Releasing it resigns."""
 
 
-class OnceGuard(Guard, _base_guards.Fenced):
+class OnceGuard(_Exclusive):
     """An attempt at a job. Releasing it without `complete` leaves the job for the next attempt.
 
-    Its `run` completes the job unless the work raises.
+    Its `run` completes the job unless the work raises, and its `commit` unless a command fails.
     """
 
     async def complete(self) -> None:

@@ -106,6 +106,9 @@ class Running(Releasing):
 
     async def _until_lost(self) -> None:
         await wait(self._guard.lost(False))
+        if self._guard.is_finished():
+            # The work has committed, and must hear the answer: `Lost` would say that nothing ran.
+            await asyncio.Event().wait()
 
 
 class _Interruption:
