@@ -10,12 +10,14 @@ use testkit::Server;
 
 use super::{code, pick, seeds, send};
 use crate::backend::scripted::{Codec, Node};
+use crate::protocol::command::Command;
 use crate::protocol::grace::{DEFAULT_GRACE, Look};
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{Key, Namespace};
-use crate::protocol::reply::{Outcome, Reply};
+use crate::protocol::reply::{Failure, Outcome, Reply};
 use crate::protocol::request::{
-    ArrayAction, Changes, Detail, Grant, Kind, Mode, Op, RecordAction, Request, Transfer, Wait,
+    ArrayAction, Changes, Detail, Grant, Kind, Mode, Op, RecordAction, Request, Then, Transfer,
+    Wait,
 };
 use crate::protocol::token::{Flags, HolderToken, Permits, Tokens, WaitClass};
 
@@ -92,6 +94,14 @@ impl Requests {
             20 | 21 => Op::Inspect,
             22 => Op::ForceUnlock { version: self.versions.get(&key).cloned().unwrap_or_default() },
             23..=25 => Op::Reclaim { grant, lease, confirmed, any_fence: random.bool() },
+            26..=28 => {
+                let job = Then::Complete { remember: lease, retention };
+                let then = pick(random, &[Then::Stay, Then::Release, job]);
+                // The hash's command fails.
+                let names = ["INCR", pick(random, &["GET", "GET", "HLEN"]), "INCR"];
+                let commands = names.map(|name| Command::new(name, "lock:count")).into();
+                Op::Execute { grant, commands, then, has_details }
+            }
             _ => {
                 let actions = [ArrayAction::Open, ArrayAction::Read, ArrayAction::Remove];
                 Op::Array { action: pick(random, &actions), count: random.u32(1..3) }
@@ -137,7 +147,10 @@ fn eval(
 
 /// The text of an error differs between versions, so only its kind counts.
 fn shown(outcomes: &[Outcome]) -> String {
-    let kinds = outcomes.iter().map(|it| it.as_ref().map_err(|failure| failure.error.kind()));
+    let kinds = outcomes.iter().map(|outcome| match outcome {
+        Ok(Reply::Executed(Err(error))) | Err(Failure { error, .. }) => Err(error.kind()),
+        Ok(reply) => Ok(reply),
+    });
     format!("{:?}", kinds.collect::<Vec<_>>())
 }
 
@@ -244,7 +257,7 @@ fn scripts_agree_with_a_real_server() {
             }
             clock += pick(random, &[0, 0, 1, 999, 1_000, 50_000, 50_000, 1_000_000, 2_500_000]);
             let (client, choice, size) =
-                (random.usize(..CLIENTS), random.u8(..27), random.u8(1..4));
+                (random.usize(..CLIENTS), random.u8(..30), random.u8(1..4));
             let mut batch: Vec<_> =
                 (0..size).map(|_| requests.next(client, choice, clock)).collect();
             let kind = batch[0].op.kind();
@@ -287,6 +300,7 @@ fn scripts_agree_with_a_real_server() {
     let expected = [
         Kind::Reclaim,
         Kind::Release,
+        Kind::Execute,
         Kind::Transfer,
         Kind::Convert,
         Kind::Acquire,
