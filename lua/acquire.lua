@@ -3,7 +3,8 @@
 
 ---@param token string
 ---@param terms string "<mode> <lease> <place>", then " <request>" unless it is a try
----@return integer|table # the fence; {fence, demand or '', the clock} if others wait or share;
+---@return integer|table # the fence; {fence, demand or '', the clock} if others wait or share,
+---                        with a 1 after that if the token had been granted before this request;
 ---                        or, if the lock is busy, {next expiry, place, 1 if the holder is foreign,
 ---                        2 if it may linger and nobody had asked for the lock, or else 0}
 local function acquire(token, terms)
@@ -18,7 +19,8 @@ local function acquire(token, terms)
   if hold and hold.weight then
     remove_expired(hold) -- a dead holder's permits come back
   end
-  if not holds(hold, token) then
+  local was_granted = holds(hold, token)
+  if not was_granted then
     if is_try and hold and hold.marked and has_room(hold, mode, token) then
       hold = hand_over(hold) -- those who marked it may be dead
     end
@@ -46,7 +48,7 @@ local function acquire(token, terms)
     end
   end
   prolong(hold, token, lease)
-  return { hold.fence, hold.marked and demand() or '', micros() }
+  return { hold.fence, hold.marked and demand() or '', micros(), was_granted and 1 or nil }
 end
 
 return each(acquire, 2)

@@ -47,6 +47,8 @@ pub(super) struct PendingAcquire {
     /// When its waiter stops waiting for a busy lock. A first request after that is a mere try.
     busy_limit: Option<Instant>,
     poll_pause: Duration,
+    /// When it was made, or the one that it succeeds.
+    since: Instant,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +105,7 @@ impl PendingAcquire {
             sent: None,
             busy_limit: waiter.until_busy,
             poll_pause: FIRST_POLL,
+            since: cx.now,
         }
     }
 
@@ -133,13 +136,29 @@ impl PendingAcquire {
         self.trace > Trace::None || self.is_in_flight()
     }
 
+    /// Whether it has been in the server's queue for so long that its entry costs refreshes.
+    pub(super) fn has_waited_long(&self, now: Instant) -> bool {
+        self.queued().is_some() && self.since + REFRESH <= now
+    }
+
+    pub(super) fn needs_refresh(&self, now: Instant) -> bool {
+        matches!(self.stage, Stage::Queued(_)) && is_due(self.sent.map(|it| it.at + REFRESH), now)
+    }
+
+    /// Brings the refresh of its entry forward to now.
+    pub(super) fn refresh(&mut self, now: Instant) {
+        if let Stage::Queued(_) = self.stage {
+            self.retry.send_by(now);
+        }
+    }
+
     /// Takes over another's place in the server's queue, and its count of an outage.
     pub(super) fn succeed(&mut self, old: &mut Self, now: Instant) {
         std::mem::swap(&mut self.retry, &mut old.retry);
         if old.trace != Trace::LateGrant {
             self.retry.send_by(now);
         }
-        (self.stage, self.poll_pause) = (old.stage, old.poll_pause);
+        (self.stage, self.poll_pause, self.since) = (old.stage, old.poll_pause, old.since);
         self.unconfirmed_at = old.unconfirmed_at;
         if let Stage::Queued(busy) | Stage::Asking { queued: Some(busy), .. } = &mut self.stage {
             busy.split = false;

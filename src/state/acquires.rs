@@ -2,6 +2,9 @@
 //!
 //! There is one for a writer, one for each set of options among the readers at the head, and one
 //! for each taker of permits that could enter now.
+//!
+//! Each costs the server a refresh a second, so those for permits have a window. It widens with
+//! every grant, and closes again when the line stands still.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -13,14 +16,19 @@ use super::context::Context;
 use super::holds::Holds;
 use super::id::OpId;
 use super::pending_ops::PendingOps;
-use super::wait_queue::{Limit, WaitQueue, Waiter};
+use super::wait_queue::{FRONT, Limit, WaitQueue, Waiter};
 use crate::clock::{earliest, is_due};
 use crate::protocol::keys::Key;
+use crate::protocol::reply::Demand;
 use crate::protocol::request::Mode;
 use crate::protocol::token::HolderToken;
 
 /// How long a holder that lingers gets to release an idle hold, beyond two round trips.
 const RECALL_WAIT: Duration = Duration::from_millis(100);
+
+/// The narrowest window, and what a grant adds to it if nobody waits. Any other grant adds one.
+const NARROWEST_WINDOW: usize = 4;
+const FAST_WIDENING: usize = 7;
 
 #[derive(Debug, Default)]
 pub(super) struct Acquires {
@@ -28,6 +36,8 @@ pub(super) struct Acquires {
     pending: Vec<PendingAcquire>,
     /// When more are to be made, if no local guard has made way by then.
     more_at: Option<Instant>,
+    /// How much wider than the narrowest the window is.
+    widening: usize,
     /// When the server last said that the lock is busy.
     pub busy_at: Option<Instant>,
     /// When it last gave a good answer to a request for the lock, whatever became of that.
@@ -74,8 +84,11 @@ impl Acquires {
         self.pending.iter_mut().find(|acquire| acquire.token == *token)
     }
 
-    pub(super) fn remove(&mut self, token: &HolderToken) {
+    /// Removes one that was granted.
+    pub(super) fn remove(&mut self, token: &HolderToken, demand: Demand) {
         self.pending.retain(|acquire| acquire.token != *token);
+        let step = if demand == Demand::None { FAST_WIDENING } else { 1 };
+        self.widening = (self.widening + step).min(FRONT);
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -93,6 +106,9 @@ impl Acquires {
         if queue.is_empty() {
             let unwanted = std::mem::take(self).pending;
             return unwanted.into_iter().for_each(|acquire| withdraw(acquire, ops, cx));
+        }
+        if self.pending.get(NARROWEST_WINDOW).is_some_and(|it| it.has_waited_long(cx.now)) {
+            self.widening = 0;
         }
         let front = self.wanted(queue, holds, cx);
         if front.is_empty() && self.pending.is_empty() {
@@ -142,6 +158,10 @@ impl Acquires {
         outgoing: Option<OpId>,
         cx: &mut Context,
     ) {
+        // Refreshes go together, so that they take one call.
+        if matches!(&self.pending[..], [first, _, ..] if first.needs_refresh(cx.now)) {
+            self.pending.iter_mut().for_each(|acquire| acquire.refresh(cx.now));
+        }
         for acquire in &mut self.pending {
             // The lock may have been busy only with this client's own hold, whose release has since
             // been answered. Ask again now, unless a hand-over will come in time for every task.
@@ -172,14 +192,15 @@ impl Acquires {
         let join_at =
             holds.newest().and_then(|hold| hold.outwaited_at(first, cx)).filter(|_| has_queue);
         let existing = if has_queue { self.pending.len() } else { 0 };
+        let window = NARROWEST_WINDOW + self.widening;
         if is_due(join_at, cx.now) || (spec.mode != Mode::Permit && !holds.exclude(spec)) {
-            return queue.front();
+            return queue.front(window);
         }
         if holds.exclude(spec) && existing == 0 {
             self.more_at = join_at;
             return Default::default();
         }
-        let (mut front, mut weight) = (queue.front(), 0);
+        let (mut front, mut weight) = (queue.front(window), 0);
         let fits = |waiter: &&&Waiter| {
             weight += waiter.spec.hold.weight();
             spec.mode == Mode::Permit && weight <= holds.room_within(waiter.spec.hold.limit())

@@ -213,7 +213,7 @@ impl LockState {
         if hold.expires(cx) <= cx.now {
             return acquire.granted_too_late(cx);
         }
-        self.acquires.remove(token);
+        self.acquires.remove(token, demand);
         let id = hold.id;
         self.install(hold, cx);
         for rank in self.queue.served_by(&spec, id) {
@@ -374,7 +374,7 @@ impl LockState {
             if let Some((mode, fence)) = granted {
                 hold.converted(mode, fence, cx.now);
             }
-            (hold.grant.clone(), hold.ops.clone())
+            (hold.grant.clone(), hold.ops.keys().collect::<Vec<_>>())
         });
         let Some((new_grant, ops)) = converted else { return };
         // Renewals under way name the old grant. New ids make their late answers count for nothing.
@@ -387,7 +387,7 @@ impl LockState {
                 }
                 op.id = cx.next();
                 op.retry.send_at(cx.now);
-                self.holds.update(id, cx, |hold, _| hold.ops.push(op.id));
+                self.holds.update(id, cx, |hold, _| hold.ops.insert(op.id, ()));
                 self.ops.start(*op);
             }
         }

@@ -13,6 +13,9 @@ use crate::protocol::request::{Changes, Detail, Grant, Mode};
 const REPORT_AGE: Duration = Duration::from_millis(50);
 const NEARLY: Duration = Duration::from_millis(10);
 
+/// A leader stores its value again this often, since a server may lose it and keep the hold.
+const LEADER_REPEAT: Duration = Duration::from_secs(1);
+
 /// The most additions, and the most removals, in one request.
 const CHANGES_AT_ONCE: usize = 2048;
 
@@ -113,7 +116,7 @@ impl Details {
         let unreported = holders.shown_after(reports.through.filter(|_| !is_leader));
         let mut added: Vec<_> =
             reports.leader.iter().cloned().chain(reports.added.drain(..)).collect();
-        self.due = None;
+        self.due = is_leader.then(|| now + LEADER_REPEAT);
         for (id, holder) in unreported.take_while(|_| !token_says_all) {
             let due = holder.since + REPORT_AGE;
             if (due > now + NEARLY && !is_leader) || added.len() >= CHANGES_AT_ONCE {

@@ -106,7 +106,7 @@ impl LockState {
         }
         let hold = self.holds.remove(id, loss, cx)?;
         cx.recovery.lost += u64::from(hold.standing == Standing::InDoubt && cause.is_some());
-        for mut op in hold.ops.iter().filter_map(|&op| self.ops.remove(op)) {
+        for mut op in hold.ops.keys().filter_map(|op| self.ops.remove(op)) {
             op.tell(Err(Error::lost()), cx);
         }
         Some(hold)
@@ -152,8 +152,8 @@ impl LockState {
     pub(super) fn ending_at_deadline(&self, hold: &Hold) -> Ending {
         let loss = hold.lease.validity().loss;
         let is_report =
-            |&op: &OpId| self.ops.get(op).is_some_and(|op| matches!(op.op, Op::Describe { .. }));
-        if hold.lease.may_be_longer || !hold.ops.iter().all(is_report) {
+            |op: OpId| self.ops.get(op).is_some_and(|op| matches!(op.op, Op::Describe { .. }));
+        if hold.lease.may_be_longer || !hold.ops.keys().all(is_report) {
             Ending::Lost(loss, "its lease could not be renewed in time")
         } else {
             Ending::RanOut(loss)
@@ -214,7 +214,7 @@ impl LockState {
         let op = self.ops.remove(id)?;
         if let Some(hold) = op.hold {
             self.holds.update(hold, cx, |hold, _| {
-                hold.ops.retain(|other| *other != id);
+                hold.ops.remove(id);
                 if matches!(op.op, Op::Describe { .. }) {
                     hold.details.answered();
                 }

@@ -1,5 +1,6 @@
 //! What one acquisition knows of itself. Its task, its guard and the lock's state all share this.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,41 @@ pub(super) struct Validity {
     pub horizon: Duration,
     /// What it means if the deadline passes.
     pub loss: Loss,
+}
+
+/// The validity of all the guards of one hold, which can be so many that a renewal must not visit each.
+#[derive(Clone, Debug)]
+pub(super) struct SharedValidity(Arc<Mutex<Validity>>);
+
+impl SharedValidity {
+    pub(super) fn new(validity: Validity) -> Self {
+        Self(Arc::new(Mutex::new(validity)))
+    }
+
+    /// Only for a hold that has no guard.
+    pub(super) fn reset(&self, validity: Validity) {
+        *self.0.lock() = validity;
+    }
+
+    /// Moves the deadline, unless it has passed. The clock is read under the same lock as in
+    /// [`expired`](Self::expired), so a guard that once answered `false` never answers `true`.
+    pub(super) fn prolong(&self, longer: Validity, clock: Clock) -> bool {
+        let mut validity = self.0.lock();
+        let is_in_time = clock.now() < validity.deadline;
+        if is_in_time {
+            *validity = longer;
+        }
+        is_in_time
+    }
+
+    fn expired(&self, clock: Clock) -> Option<Loss> {
+        let validity = self.0.lock();
+        (validity.deadline <= clock.now()).then_some(validity.loss)
+    }
+
+    fn get(&self) -> Validity {
+        *self.0.lock()
+    }
 }
 
 /// Where the lock's state keeps a guard.
@@ -81,7 +117,7 @@ enum State {
     /// It holds the lock until the deadline. A stand-in has no place.
     Held {
         fence: i64,
-        validity: Validity,
+        validity: SharedValidity,
         place: Option<Place>,
     },
     /// It was held, and has been released or lost.
@@ -107,26 +143,15 @@ impl GuardState {
         *self.state.lock() = State::Denied(denial);
     }
 
-    pub(super) fn admit(&self, fence: i64, validity: Validity, place: Option<Place>) {
+    pub(super) fn admit(&self, fence: i64, validity: SharedValidity, place: Option<Place>) {
         *self.state.lock() = State::Held { fence, validity, place };
-    }
-
-    /// Moves the deadline, unless it has passed. The clock is read under the same lock as in
-    /// [`is_held`](Self::is_held), so a guard that once answered `false` never answers `true`.
-    pub(super) fn prolong(&self, longer: Validity) -> bool {
-        match &mut *self.state.lock() {
-            State::Held { validity, .. } if self.clock.now() < validity.deadline => {
-                *validity = longer;
-                true
-            }
-            _ => false,
-        }
     }
 
     /// Ends a hold, with no `loss` if it is given up. A cause that it already shows stays.
     pub(super) fn end(&self, now: Instant, loss: Option<Loss>) {
         let mut state = self.state.lock();
-        if let State::Held { fence, validity, .. } = *state {
+        if let State::Held { fence, ref validity, .. } = *state {
+            let validity = validity.get();
             // The guard reads the clock itself, and may have seen its deadline pass since `now`.
             let now = if loss.is_some() { self.clock.now().max(now) } else { now };
             let loss = if validity.deadline <= now { Some(validity.loss) } else { loss };
@@ -151,7 +176,7 @@ impl GuardState {
 
     pub(crate) fn is_held(&self) -> bool {
         match &*self.state.lock() {
-            State::Held { validity, .. } => self.clock.now() < validity.deadline,
+            State::Held { validity, .. } => validity.expired(self.clock).is_none(),
             _ => false,
         }
     }
@@ -171,9 +196,7 @@ impl GuardState {
 
     pub(crate) fn loss(&self) -> Option<Loss> {
         match *self.state.lock() {
-            State::Held { validity, .. } => {
-                (validity.deadline <= self.clock.now()).then_some(validity.loss)
-            }
+            State::Held { ref validity, .. } => validity.expired(self.clock),
             State::Ended { loss, .. } => loss,
             State::Waiting | State::Denied(_) => None,
         }
@@ -181,7 +204,8 @@ impl GuardState {
 
     pub(crate) fn valid_until(&self) -> Instant {
         match *self.state.lock() {
-            State::Held { validity, .. } => {
+            State::Held { ref validity, .. } => {
+                let validity = validity.get();
                 validity.deadline.min(self.clock.now() + validity.horizon)
             }
             State::Ended { at, .. } => at,
@@ -222,7 +246,7 @@ mod tests {
     fn a_loss_that_a_guard_has_shown_stays() {
         let (guard, deadline) = (GuardState::new(Rank::new(0), Clock::System), Instant::now());
         let validity = Validity { deadline, horizon: Duration::ZERO, loss: Loss::MaxHold };
-        guard.admit(1, validity, None);
+        guard.admit(1, SharedValidity::new(validity), None);
         assert_eq!(guard.loss(), Some(Loss::MaxHold));
         guard.end(deadline - Duration::from_millis(1), Some(Loss::Expired));
         assert_eq!(guard.loss(), Some(Loss::MaxHold));

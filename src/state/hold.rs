@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
-
 use super::context::Context;
 use super::details::Details;
-use super::guard_state::Place;
+use super::guard_state::{Place, SharedValidity};
 use super::holder::{Group, Holders, LocalHolder, Tenure};
 use super::id::{HoldId, HolderId, OpId};
 use super::lease::{Lease, Suspended, padded, usable};
+use super::maps::SmallMap;
 use super::phase::Phase;
 use super::spec::{AcquireSpec, HoldSpec, LeaseOptions};
 use super::turn::{Linger, Turn};
@@ -41,7 +40,9 @@ pub(super) struct Hold {
     pub details: Details,
     pub keep: Option<Box<Keep>>,
     /// The pending operations that end with it.
-    pub ops: SmallVec<[OpId; 2]>,
+    pub ops: SmallMap<OpId, ()>,
+    /// What its guards see of the lease.
+    validity: SharedValidity,
     granted: Instant,
     /// How many writers have had a fence from its grant.
     fences_used: u16,
@@ -90,6 +91,7 @@ impl Hold {
             unconfirmed_use: None,
             first_write: None,
             standing: Standing::Trusted,
+            validity: SharedValidity::new(lease.validity()),
             grant,
             spec,
             lease,
@@ -97,7 +99,7 @@ impl Hold {
             holders: Holders::default(),
             details: Details::default(),
             keep: None,
-            ops: SmallVec::new(),
+            ops: SmallMap::default(),
             granted: cx.now,
             fences_used: 0,
         };
@@ -207,7 +209,10 @@ impl Hold {
         self.phase.linger_mut().map(Linger::used);
 
         let id = cx.next();
-        guard.admit(fence, self.lease.validity(), Some(Place { hold: self.id, holder: id }));
+        if self.holders.is_empty() {
+            self.validity.reset(self.lease.validity());
+        }
+        guard.admit(fence, self.validity.clone(), Some(Place { hold: self.id, holder: id }));
         cx.effects.wakes.push(guard.clone());
         let (mode, since, group) = (wanted.mode, cx.now, Group::None);
         let holder = LocalHolder {
@@ -278,14 +283,15 @@ impl Hold {
         self.change_lease(cx, |lease| lease.cover(options, cx.now))
     }
 
-    /// Changes the lease, and tells the guards, who can be many, only if that makes a difference to
-    /// them. Returns `false` if one has already seen its deadline pass.
+    /// Changes the lease. Returns `false` if a guard may already have seen its deadline pass.
     pub(super) fn change_lease(&mut self, cx: &Context, change: impl FnOnce(&mut Lease)) -> bool {
         let before = self.lease.validity();
         change(&mut self.lease);
         self.roll(cx);
         let after = self.lease.validity();
-        after == before || self.holders.iter().all(|holder| holder.guard.prolong(after))
+        after == before
+            || self.holders.is_empty()
+            || self.validity.prolong(after, cx.config.backend.clock)
     }
 
     /// Starts what is due. `next` is the client's next waiter.

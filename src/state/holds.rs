@@ -9,7 +9,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::guard_state::{GuardState, Loss, Place, Validity};
+use super::guard_state::{GuardState, Loss, Place, SharedValidity, Validity};
 use super::hold::{Hold, Standing};
 use super::holder::LocalHolder;
 use super::id::{HoldId, HolderId};
@@ -281,7 +281,7 @@ impl Holds {
     pub(super) fn admit_stand_in(&mut self, waiter: Waiter, cx: &mut Context) {
         let validity =
             Validity { deadline: cx.now + FOREVER, horizon: FOREVER, loss: Loss::Expired };
-        waiter.guard.admit(0, validity, None);
+        waiter.guard.admit(0, SharedValidity::new(validity), None);
         cx.effects.wakes.push(waiter.guard.clone());
         self.stand_in = Some(waiter.guard);
     }

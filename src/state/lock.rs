@@ -172,7 +172,7 @@ impl LockState {
         let matters_until = caller.is_some().then_some(cx.now);
         let mut op = PendingOp { hold: Some(id), matters_until, ..PendingOp::new(op, caller, cx) };
         self.holds.update(id, cx, |hold, cx| {
-            hold.ops.push(op.id);
+            hold.ops.insert(op.id, ());
             if !matches!(op.op, Op::Describe { .. }) {
                 let left = hold.lease.deadline() - cx.now;
                 op.pace = (left / 4).min(op.pace).max(QUICKEST);

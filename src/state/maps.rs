@@ -66,6 +66,10 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
         self.rest.last_key_value().map(|(_, value)| value).or(Some(self.first()?.1))
     }
 
+    pub(super) fn keys(&self) -> impl DoubleEndedIterator<Item = K> {
+        self.first.iter().map(|(key, _)| key).chain(self.rest.keys()).copied()
+    }
+
     pub(super) fn values(&self) -> impl Iterator<Item = &V> {
         self.first.iter().map(|(_, value)| value).chain(self.rest.values())
     }

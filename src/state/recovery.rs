@@ -46,8 +46,9 @@ impl LockState {
         let Some(hold) = self.holds.get(id) else { return };
         self.met_grace_at = Some(cx.now);
         let is_reclaim =
-            |&op: &OpId| self.ops.get(op).is_some_and(|op| matches!(op.op, Op::Reclaim { .. }));
-        if !hold.ops.iter().any(is_reclaim) {
+            |op: OpId| self.ops.get(op).is_some_and(|op| matches!(op.op, Op::Reclaim { .. }));
+        // It is among the newest, after any number of extensions.
+        if !hold.ops.keys().rev().any(is_reclaim) {
             self.start_for_hold(id, hold.reclaim(cx.now), None, cx);
         }
     }
@@ -58,7 +59,7 @@ impl LockState {
             let standing = std::mem::replace(&mut hold.standing, Standing::Trusted);
             cx.recovery.reclaimed += u64::from(standing == Standing::InDoubt);
             hold.details.report_all_again(cx.now);
-            hold.ops.clone()
+            hold.ops.keys().collect::<Vec<_>>()
         });
         for op in ops.into_iter().flatten() {
             self.ops.update(op, |op| op.retry.send_by(cx.now));

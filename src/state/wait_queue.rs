@@ -25,7 +25,7 @@ use crate::protocol::request::Mode;
 use crate::protocol::token::WaitClass;
 
 /// The server is asked on behalf of at most this many of a lock's waiters at once.
-const FRONT: usize = 256;
+pub(super) const FRONT: usize = 256;
 
 /// The likelier comes first.
 const LANES: [Lane; 2] = [Lane::Server, Lane::Local];
@@ -201,8 +201,8 @@ impl WaitQueue {
 
     /// The waiters on whose behalf the server should be asked now, each with a request of its own:
     /// a writer; or for the readers at the head, the first with each set of options; or as many
-    /// takers of permits as could hold together.
-    pub(super) fn front(&self) -> SmallVec<[&Waiter; 2]> {
+    /// takers of permits as could hold together, up to `window` of those that can wait a second.
+    pub(super) fn front(&self, window: usize) -> SmallVec<[&Waiter; 2]> {
         let Some(first) = self.first().filter(|first| first.lane == Lane::Server) else {
             return SmallVec::new();
         };
@@ -216,10 +216,13 @@ impl WaitQueue {
             }
             Mode::Read | Mode::Write => SmallVec::from_slice(&[first]),
             Mode::Permit => {
-                let mut weight = 0;
+                let (mut count, mut weight) = (0, 0);
                 let fits = |next: &&Waiter| {
-                    weight += next.spec.hold.weight();
+                    (count, weight) = (count + 1, weight + next.spec.hold.weight());
                     weight <= next.spec.hold.limit()
+                        && (count <= window
+                            || next.wait.is_some_and(WaitClass::is_hurried)
+                            || next.is_try)
                 };
                 run.take_while(fits).collect()
             }

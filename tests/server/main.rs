@@ -9,6 +9,7 @@ mod blocking;
 mod cancellation;
 mod child;
 mod connections;
+mod crowds;
 mod dead_processes;
 mod endings;
 #[cfg(target_os = "linux")]

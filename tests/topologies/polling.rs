@@ -90,3 +90,19 @@ async fn messages_that_come_as_replies_confuse_no_request() {
     assert_primitives_work(&b, &a).await;
     assert!(!b.diagnose().await.unwrap()[0].can_notify);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_silent_hand_over_of_a_permit_teaches_the_same() {
+    let server = Server::start();
+    let mute = user_with(&server, "mute", &["-publish"]).connect(server.url()).await.unwrap();
+    let waiter = Client::connect(server.url()).await.unwrap();
+    let (permit, pool) =
+        (mute.semaphore("pool", 1).acquire().await.unwrap(), waiter.semaphore("pool", 1));
+    let (next, ()) = tokio::join!(pool.acquire(), async {
+        // Its second request comes after it has subscribed.
+        testkit::eventually_async("it has subscribed", async || server.calls("hset") >= 2).await;
+        permit.unlock().await.unwrap();
+    });
+    next.unwrap().unlock().await.unwrap();
+    assert_prompt(&mute, &waiter).await;
+}

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::fault::Fault;
 use super::node::Node;
 use super::routes::Routes;
-use super::wire::{Contact, Envelope, Verdicts, Via};
+use super::wire::{Contact, Envelope, Verdicts, Via, earlier_grants};
 use crate::backend::RunOn;
 use crate::error::Error;
 use crate::protocol::grace::Gate;
@@ -161,13 +161,21 @@ impl Routes {
             Box::pin(connection.require_primary()).await.map_err(Fault::after_sending)?;
         }
 
+        let relies_on_messages =
+            contact.is_some_and(|contact| contact.is_subscribed && contact.via != Via::Polling);
+        let earlier_grants = if relies_on_messages { earlier_grants(&reply) } else { Vec::new() };
         let mut verdicts = envelope.replies(requests, reply)?;
         if gate == Gate::Closed(0) || kind == Kind::Inspect {
             Box::pin(node.add_grace_to(&mut verdicts, &connection)).await;
         }
         if contact.is_some_and(|contact| contact.via != Via::Polling) {
-            for (request, verdict) in requests.iter().zip(&mut verdicts) {
-                verdict.iter_mut().for_each(|reply| node.polling.review(request, reply));
+            let listener = relies_on_messages.then(|| node.listener(self.is_cluster()).current());
+            let heard_at = listener.flatten().and_then(|it| it.subscriptions.notice_heard_at());
+            for (nth, (request, verdict)) in requests.iter().zip(&mut verdicts).enumerate() {
+                if let Ok(reply) = verdict {
+                    let was_granted_before = earlier_grants.get(nth) == Some(&true);
+                    node.polling.review(request, reply, was_granted_before, heard_at);
+                }
             }
         }
         if self.shared.min_replicas > 0 {

@@ -233,7 +233,10 @@ impl Connection {
             (PushKind::Disconnection, _) => self.retire(),
             (PushKind::Message | PushKind::SMessage, [_, Value::BulkString(message)]) => {
                 match wire::notice(message, &self.shared.names).zip(self.shared.events.upgrade()) {
-                    Some((notice, events)) => events.notice(notice),
+                    Some((notice, events)) => {
+                        self.subscriptions.received_notice();
+                        events.notice(notice);
+                    }
                     None => self.subscriptions.received_other(message),
                 }
             }

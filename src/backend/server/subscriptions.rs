@@ -14,6 +14,7 @@ use tokio::sync::SetOnce;
 use super::fault::Fault;
 use super::joint::JointTask;
 use super::wire::Via;
+use crate::clock::Clock;
 use crate::error::Error;
 use crate::sync::Mutex;
 
@@ -36,6 +37,7 @@ struct State {
     /// With the time of the last use or, for `Polling`, of the refusal.
     channels: AHashMap<Vec<u8>, (Via, Instant)>,
     is_swept: bool,
+    notice_heard_at: Option<Instant>,
 }
 
 impl Subscriptions {
@@ -73,6 +75,15 @@ impl Subscriptions {
     /// Returns whether any channel was in use.
     pub(super) fn clear(&self) -> bool {
         !std::mem::take(&mut self.state.lock().channels).is_empty()
+    }
+
+    pub(super) fn received_notice(&self) {
+        self.state.lock().notice_heard_at = Some(Clock::System.now());
+    }
+
+    /// When the latest notice came.
+    pub(super) fn notice_heard_at(&self) -> Option<Instant> {
+        self.state.lock().notice_heard_at
     }
 
     /// Takes a message that is no notice.

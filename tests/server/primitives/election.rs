@@ -115,3 +115,19 @@ async fn a_watch_goes_on_after_an_outage() {
     assert_eq!(within(AT_ONCE, "it follows", watch.next()).await.unwrap(), None);
     rig.await_clean().await;
 }
+
+#[tokio::test]
+async fn a_leader_whose_value_is_lost_stores_it_again() {
+    let rig = Rig::start().await;
+    let leadership = rig.a.election(NAME).campaign("a").await.unwrap();
+    let details = rig.server.keys().into_iter().find(|key| key.ends_with(":details")).unwrap();
+    let election = rig.b.election(NAME);
+    for _ in 0..2 {
+        rig.server.run(&["DEL", &details]);
+        eventually_async("it shows", async || election.leader().await.unwrap().is_some()).await;
+    }
+    let leader = election.leader().await.unwrap().unwrap();
+    assert_eq!((leader.value.as_str(), leader.term), ("a", leadership.fence()));
+    drop(leadership);
+    rig.await_clean().await;
+}

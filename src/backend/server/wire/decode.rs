@@ -80,7 +80,7 @@ impl Envelope<'_> {
                 Reply::Granted(checked_fence(fence)?, unwanted(lingers), 0)
             }
             (Op::Acquire { wait, lingers, .. }, Value::Array(entry)) => match entry.as_slice() {
-                [Value::Int(fence), Value::BulkString(demand), Value::Int(at)] => {
+                [Value::Int(fence), Value::BulkString(demand), Value::Int(at), ..] => {
                     let demand = match demand.first() {
                         Some(&letter) => read_demand(letter)?.max(Demand::Patient),
                         None => unwanted(lingers),
@@ -152,6 +152,12 @@ pub(in super::super) fn notice(message: &[u8], names: &Namespace) -> Option<Noti
     };
     let token = HolderToken::new(str::from_utf8(token).ok()?);
     Some(Notice { key: names.recognise(key)?, token, news })
+}
+
+/// For each acquire of a batch, whether its reply says that it found its grant already made.
+pub(in super::super) fn earlier_grants(reply: &Value) -> Vec<bool> {
+    let says_so = |entry: &Value| matches!(entry.as_sequence(), Some([_, _, _, Value::Int(1)]));
+    reply.as_sequence().unwrap_or_default().iter().map(says_so).collect()
 }
 
 /// Reads the answer to a look at the record of the grace.

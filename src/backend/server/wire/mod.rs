@@ -7,6 +7,6 @@ pub(crate) mod direct;
 mod encode;
 mod envelope;
 
-pub(super) use decode::{Verdicts, field, notice, sighting, text, unexpected};
+pub(super) use decode::{Verdicts, earlier_grants, field, notice, sighting, text, unexpected};
 pub(super) use encode::look_call;
 pub(super) use envelope::{Contact, Envelope, Via};
