@@ -9,11 +9,13 @@ use crate::handle::guard::RawGuard;
 use crate::handle::options::{Access, HandleOptions, option_methods};
 use crate::limits::{self, check_count};
 use crate::protocol::keys::Key;
-use crate::protocol::reply::Snapshot;
 use crate::protocol::request::Detail;
 
-/// How often a watch looks, and how long `lead` pauses after an error.
-const POLL: Duration = Duration::from_millis(250);
+/// How often a watch looks: as seldom as lets it follow within a second.
+const POLL: Duration = Duration::from_millis(800);
+
+/// How long `lead` pauses after an error.
+const PAUSE: Duration = Duration::from_millis(250);
 
 /// Keeps one process of many in charge. Made by [`Client::election`](crate::Client::election), with
 /// no I/O.
@@ -108,7 +110,7 @@ impl Election {
                         return Ok(finished);
                     }
                 }
-                Err(error) if error.is_transient() => self.options.client.sleep(POLL).await,
+                Err(error) if error.is_transient() => self.options.client.sleep(PAUSE).await,
                 Err(error) => return Err(error),
             }
         }
@@ -116,7 +118,8 @@ impl Election {
 
     /// Who leads now. A candidate counts only once it has seen its win and stored its value.
     pub async fn leader(&self) -> Result<Option<Leader>> {
-        Ok(Leader::of(&self.options.client.inspect(&self.key.clone()?).await?))
+        let held = self.options.client.peek(&self.key.clone()?, true).await?;
+        Ok(held.and_then(|held| Leader::of(&held.leader?)))
     }
 
     /// Starts to follow who leads, with no I/O.
@@ -148,12 +151,11 @@ impl Election {
 }
 
 impl Leader {
-    pub(crate) fn of(seen: &Snapshot) -> Option<Self> {
-        seen.holds.iter().filter_map(|hold| hold.details.as_ref()).flatten().find_map(|it| match it
-        {
+    pub(crate) fn of(detail: &Detail) -> Option<Self> {
+        match detail {
             Detail::Leader { term, value } => Some(Self { value: value.to_string(), term: *term }),
             Detail::Guard { .. } => None,
-        })
+        }
     }
 }
 
@@ -161,7 +163,7 @@ impl LeaderWatch {
     /// Gives the present leader at first, and after that waits for a change. `None` means that
     /// nobody leads.
     ///
-    /// It looks four times a second, so it may miss a leader whose term was shorter than that.
+    /// It looks every 0.8 s, so it may miss a leader whose term was shorter than that.
     ///
     /// # Errors
     ///

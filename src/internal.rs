@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::client::Client;
+use crate::client::{Client, LockInfo};
 use crate::election::Leadership;
 use crate::error::Result;
 use crate::handle::guard::RawGuard;
@@ -33,6 +33,25 @@ pub fn segment_of(key: &[u8], count: NonZeroU32) -> u32 {
 pub fn name_of_ticket(client: &Client, ticket: &Ticket) -> Option<Vec<u8>> {
     let client = &client.options.client;
     Some(client.names.name(&ticket.key(client).ok()?).to_vec())
+}
+
+/// What a waiter can learn of its lock, at a cost that hardly grows with the crowd.
+#[derive(Debug)]
+pub struct Glance {
+    /// With the first few holders, and no waiters.
+    pub lock: LockInfo,
+    /// How many holds it leaves out.
+    pub more_holds: usize,
+    /// This client's place in the queue, from 1, and the queue's length.
+    pub place: Option<(usize, usize)>,
+}
+
+/// [`Client::inspect`] for a waiter that shows its progress.
+pub async fn glance(client: &Client, name: &[u8]) -> Result<Glance> {
+    let key = client.options.client.names.listed(name)?;
+    let seen = client.options.client.glance(&key).await?;
+    let lock = client.lock_info(&key, &seen);
+    Ok(Glance { lock, more_holds: seen.unread_holds, place: seen.place })
 }
 
 macro_rules! any_guard {

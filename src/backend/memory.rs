@@ -13,8 +13,9 @@ use crate::clock::Clock;
 use crate::error::Result;
 use crate::protocol::fence::{FENCE_LIMIT, ServerFence};
 use crate::protocol::keys::Key;
-use crate::protocol::reply::{Busy, Demand, Outcome, Record, Reply, SeenHold, Snapshot};
+use crate::protocol::reply::{Busy, Demand, Outcome, Reply};
 use crate::protocol::request::{ArrayAction, Grant, Mode, Op, RecordAction, Request, Transfer};
+use crate::protocol::snapshot::{Record, SeenHold, Snapshot};
 use crate::protocol::token::HolderToken;
 use crate::sync::Mutex;
 
@@ -74,12 +75,17 @@ impl State {
                 self.records.remove_if(key, *action == RecordAction::Remove && is_known);
                 Reply::Record(record)
             }
-            Op::Inspect => Reply::Seen(Box::new(Snapshot {
-                mode: unguarded.is_some().then_some(Mode::Write),
-                holds: unguarded.map(|(grant, ends)| seen(grant, ends - now)).into_iter().collect(),
-                record: self.record(key, now),
-                ..Snapshot::default()
-            })),
+            Op::Inspect | Op::ReadPage { .. } | Op::Glance { .. } | Op::Peek { .. } => {
+                Reply::Seen(Box::new(Snapshot {
+                    mode: unguarded.is_some().then_some(Mode::Write),
+                    holds: unguarded
+                        .map(|(grant, ends)| seen(grant, ends - now))
+                        .into_iter()
+                        .collect(),
+                    record: self.record(key, now),
+                    ..Snapshot::default()
+                }))
+            }
             Op::ForceUnlock { .. } => {
                 self.unguarded.remove_if(key, true);
                 Reply::Done

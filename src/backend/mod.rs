@@ -10,6 +10,7 @@ pub(crate) mod quorum;
 #[cfg(feature = "testing")]
 pub(crate) mod scripted;
 mod server;
+mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +28,7 @@ use crate::protocol::grace::Stake;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::{Notice, Outcome};
 use crate::protocol::request::Request;
+use crate::protocol::snapshot::Snapshot;
 use crate::protocol::token::HolderToken;
 
 /// Which runtime a call runs on, and so which connection suits it.
@@ -174,6 +176,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// The keys that may be held locks, in any order and perhaps repeated.
     async fn scan(&self) -> Result<Vec<Key>>;
+
+    /// All of a lock that is too crowded for one request.
+    async fn read_in_steps(&self, key: &Key) -> Result<Snapshot> {
+        steps::read(self, key).await
+    }
 
     async fn diagnose(&self) -> Result<Vec<ServerReport>> {
         Ok(Vec::new())

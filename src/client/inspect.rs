@@ -13,8 +13,9 @@ use crate::hint::Hint;
 use crate::once::Completion;
 use crate::protocol::fence::{full_fence, server_fence};
 use crate::protocol::keys::{Key, is_nested_helper};
-use crate::protocol::reply::{Reply, SeenHold, Snapshot};
+use crate::protocol::reply::Reply;
 use crate::protocol::request::{Detail, Mode, Op};
+use crate::protocol::snapshot::{SeenHold, Snapshot};
 
 /// A lock at one moment.
 #[derive(Clone, Debug)]
@@ -86,6 +87,9 @@ pub struct Waiter {
 impl Client {
     /// Who holds a lock and who waits for it. The name may be that of any primitive, or a
     /// segment's, as a [`list`](Self::list) gives it.
+    ///
+    /// A lock with over a thousand holders, guards and waiters is read in steps, so that the server
+    /// stays free for others. One that comes or goes meanwhile may or may not be shown.
     pub async fn inspect(&self, name: impl AsRef<[u8]>) -> Result<LockInfo> {
         let key = self.options.client.names.listed(name.as_ref())?;
         self.describe(&key).await
@@ -172,7 +176,10 @@ impl Client {
     }
 
     async fn describe(&self, key: &Key) -> Result<LockInfo> {
-        let seen = self.options.client.inspect(key).await?;
+        Ok(self.lock_info(key, &self.options.client.inspect(key).await?))
+    }
+
+    pub(crate) fn lock_info(&self, key: &Key, seen: &Snapshot) -> LockInfo {
         let waiters = seen.waiters.iter().map(|waiter| Waiter {
             label: waiter.token.label().to_owned(),
             request_id: waiter.token.request_id().map(str::to_owned),
@@ -180,16 +187,16 @@ impl Client {
             waited: waiter.waited,
             weight: waiter.token.weight(),
         });
-        Ok(LockInfo {
+        LockInfo {
             name: self.options.client.names.name(key).to_vec(),
             mode: (!seen.holds.is_empty()).then(|| seen.mode.unwrap_or(Mode::Write)),
-            holders: holders(&seen),
+            holders: holders(seen),
             waiters: waiters.collect(),
-            leader: Leader::of(&seen),
+            leader: seen.leader().and_then(Leader::of),
             done: seen.record.as_ref().and_then(Completion::of),
             clock_behind: seen.clock_behind,
             grace_left: seen.grace_left,
-        })
+        }
     }
 }
 

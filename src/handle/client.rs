@@ -11,8 +11,9 @@ use crate::background::{BackgroundHandle, BackgroundRuntime};
 use crate::driver::{Driver, EXIT_WAIT, FLUSH_WAIT};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::keys::{Key, Namespace};
-use crate::protocol::reply::{Reply, Snapshot};
+use crate::protocol::reply::Reply;
 use crate::protocol::request::Op;
+use crate::protocol::snapshot::{Snapshot, Summary};
 use crate::runtime::callers_runtime;
 use crate::state::{Config, Context, GuardState, LockState, ReplyTo};
 use crate::sync::Mutex;
@@ -117,11 +118,34 @@ impl ClientInner {
 
     /// A lock as the backend sees it, with what this client knows of its own guards.
     pub(crate) async fn inspect(&self, key: &Key) -> Result<Snapshot> {
-        let Reply::Seen(mut snapshot) = self.request(key, Op::Inspect)?.reply().await? else {
-            return Ok(Snapshot::default());
-        };
-        self.driver.apply(key, |lock, cx| lock.describe(&mut snapshot, cx));
-        Ok(*snapshot)
+        let mut seen = snapshot(self.request(key, Op::Inspect)?.reply().await?);
+        if seen.is_partial {
+            let (backend, crowded) = (self.driver.backend().clone(), key.clone());
+            let whole = self.run(async move { backend.read_in_steps(&crowded).await }).await;
+            seen = Snapshot { grace_left: seen.grace_left, ..whole.map_err(|it| it.about(key))? };
+        }
+        Ok(self.with_own_guards(key, seen))
+    }
+
+    /// The same with only a few holders, and of the queue only this client's place.
+    pub(crate) async fn glance(&self, key: &Key) -> Result<Snapshot> {
+        self.check()?;
+        let waiter = self.driver.apply(key, |lock, _| lock.first_in_line());
+        let reply = self.request(key, Op::Glance { waiter })?.reply().await?;
+        Ok(self.with_own_guards(key, snapshot(reply)))
+    }
+
+    /// How a lock is held, or `None` if it is free. It costs the server the same for any lock.
+    pub(crate) async fn peek(&self, key: &Key, with_leader: bool) -> Result<Option<Summary>> {
+        Ok(match self.request(key, Op::Peek { with_leader })?.reply().await? {
+            Reply::Summary(summary) => summary.map(|it| *it),
+            reply => self.with_own_guards(key, snapshot(reply)).summary(),
+        })
+    }
+
+    fn with_own_guards(&self, key: &Key, mut seen: Snapshot) -> Snapshot {
+        self.driver.apply(key, |lock, cx| lock.describe(&mut seen, cx));
+        seen
     }
 
     /// Runs a task that talks to the backend, on the background thread if there is one.
@@ -250,6 +274,10 @@ impl Pending {
         let reply = shielded(self.reply).await.unwrap_or_else(|_| Err(Error::closed()));
         reply.map_err(|error| self.driver.failure(&self.key, error))
     }
+}
+
+fn snapshot(reply: Reply) -> Snapshot {
+    if let Reply::Seen(snapshot) = reply { *snapshot } else { Snapshot::default() }
 }
 
 /// Awaits `event`, and meanwhile fires the timers of `driver`, if one is given.

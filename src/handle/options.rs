@@ -112,7 +112,7 @@ impl HandleOptions {
     }
 
     pub(crate) async fn is_locked(&self, key: &Result<Key>) -> Result<bool> {
-        Ok(!self.client.inspect(&key.clone()?).await?.holds.is_empty())
+        Ok(self.client.peek(&key.clone()?, false).await?.is_some())
     }
 
     fn request_id(&self) -> Option<&RequestId> {

@@ -22,3 +22,8 @@ pub(crate) fn full_fence(server: ServerFence, nth: u16) -> i64 {
 pub(crate) fn server_fence(full: i64) -> ServerFence {
     full.cast_unsigned() >> TURN_BITS
 }
+
+/// A number from a server, if it can be a fence.
+pub(crate) fn checked_fence(fence: impl TryInto<ServerFence>) -> Option<ServerFence> {
+    fence.try_into().ok().filter(|fence| (1..FENCE_LIMIT).contains(fence))
+}

@@ -7,7 +7,8 @@ use super::fence::ServerFence;
 use super::grace::ServerTime;
 use super::id::RequestNumber;
 use super::keys::Key;
-use super::request::{Detail, Mode};
+use super::page::Page;
+use super::snapshot::{Record, Snapshot, Summary};
 use super::token::HolderToken;
 use super::value::Value;
 use crate::error::Error;
@@ -33,6 +34,9 @@ pub(crate) enum Reply {
     /// The hold stood, and its commands ran: all of them, or up to the one that failed.
     Executed(Result<Vec<Value>, Error>),
     Seen(Box<Snapshot>),
+    Page(Box<Page>),
+    /// `None` if the lock is free.
+    Summary(Option<Box<Summary>>),
     Record(Option<Record>),
     /// The segment count on record, or 0.
     Count(u32),
@@ -72,52 +76,6 @@ impl Busy {
     pub(crate) fn will_be_told(&self) -> bool {
         !self.poll && self.ask_in != Some(Duration::ZERO)
     }
-}
-
-/// A lock as the backend sees it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Snapshot {
-    /// Names the current grant. Empty when the lock is free.
-    pub version: String,
-    /// `None` when the lock is free or its holder foreign.
-    pub mode: Option<Mode>,
-    /// The start of the key's value, if the holder is foreign.
-    pub foreign_value: Option<Vec<u8>>,
-    /// How far the server's clock is behind the grant's fence, if it is.
-    pub clock_behind: Option<Duration>,
-    /// How much is left of the server's grace, in which a lock that is held may look free.
-    pub grace_left: Option<Duration>,
-    pub holds: Vec<SeenHold>,
-    pub waiters: Vec<SeenWaiter>,
-    pub record: Option<Record>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct SeenHold {
-    pub token: HolderToken,
-    pub fence: Option<ServerFence>,
-    pub lease_left: Option<Duration>,
-    pub held_for: Option<Duration>,
-    /// With `None`, the token says all that is known: one guard, with the token's request id.
-    pub details: Option<Vec<Detail>>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct SeenWaiter {
-    pub token: HolderToken,
-    pub mode: Mode,
-    pub waited: Option<Duration>,
-}
-
-/// Says that a job was done.
-#[derive(Clone, Debug)]
-pub(crate) struct Record {
-    /// The grant under which it was done.
-    pub token: HolderToken,
-    pub fence: ServerFence,
-    pub age: Duration,
-    /// For how much longer it counts as done. At zero, only for those who were already waiting.
-    pub left: Duration,
 }
 
 #[derive(Clone, Debug)]

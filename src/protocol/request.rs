@@ -92,8 +92,14 @@ pub(crate) enum Op {
     Execute { grant: Grant, commands: Arc<[Command]>, then: Then, has_details: bool },
     /// Answered with `Record`, as it was before the action.
     Record { action: RecordAction, known: Option<ServerFence>, retention: Duration },
-    /// Answered with `Seen`.
+    /// Answered with `Seen`, which for a crowded lock is partial.
     Inspect,
+    /// One step in reading all of a crowded lock. Answered with `Page`.
+    ReadPage { after: Option<Cursor> },
+    /// Answered with `Seen`, which has a few holders, and of the queue only the place of `waiter`.
+    Glance { waiter: Option<HolderToken> },
+    /// Answered with `Summary`, or with `Seen` by a backend that has no queue.
+    Peek { with_leader: bool },
     /// Removes one version of the lock. Answered with `Done` or `Outdated`.
     ForceUnlock { version: String },
     /// Answered with `Count`.
@@ -115,6 +121,7 @@ pub(crate) enum Kind {
     RaiseFence,
     Describe,
     Record,
+    Peek,
     Inspect,
     ForceUnlock,
     Array,
@@ -185,7 +192,8 @@ impl Op {
             Self::Complete { .. } => Kind::Complete,
             Self::Execute { .. } => Kind::Execute,
             Self::Record { .. } => Kind::Record,
-            Self::Inspect => Kind::Inspect,
+            Self::Inspect | Self::ReadPage { .. } | Self::Glance { .. } => Kind::Inspect,
+            Self::Peek { .. } => Kind::Peek,
             Self::ForceUnlock { .. } => Kind::ForceUnlock,
             Self::Array { .. } => Kind::Array,
         }
@@ -239,6 +247,24 @@ pub(crate) enum Then {
 pub(crate) enum Detail {
     Guard { serial: u64, request_id: Option<RequestId> },
     Leader { term: i64, value: Arc<str> },
+}
+
+impl Detail {
+    pub(crate) fn is_leader(&self) -> bool {
+        matches!(self, Self::Leader { .. })
+    }
+}
+
+/// An entry of one of the sorted sets that `lua/inspect.lua` reads.
+#[derive(Clone, Debug)]
+pub(crate) struct Cursor {
+    pub set: u8,
+    pub score: u64,
+    pub member: Vec<u8>,
+}
+
+impl Cursor {
+    pub(crate) const SHARES: u8 = 1;
 }
 
 /// One change to the details of a hold.

@@ -59,9 +59,10 @@ scripts! {
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/record", "record"
     ];
     INSPECT = [
-        "lib/batch", "lib/each", "lib/hold", "lib/queue", "lib/version", "lib/details",
-        "lib/record", "inspect"
+        "lib/batch", "lib/each", "lib/hold", "lib/queue", "lib/version", "lib/rank", "lib/record",
+        "inspect"
     ];
+    PEEK = ["lib/batch", "lib/each", "lib/hold", "lib/details", "peek"];
     FORCE_UNLOCK = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
         "lib/grant", "lib/version", "lib/recall", "force_unlock"

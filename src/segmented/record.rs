@@ -37,9 +37,8 @@ pub(crate) async fn remove(client: &ClientInner, name: &[u8]) -> Result<bool> {
     let last = count.min(*limits::SEGMENTS.end() as u32);
     let segments: Vec<_> = (0..last).map(|index| client.names.segment(name, index)).collect();
     for segments in segments.chunks(INSPECTED_AT_ONCE) {
-        let snapshots =
-            try_join_all(segments.iter().map(|segment| client.inspect(segment))).await?;
-        if let Some(held) = snapshots.iter().position(|snapshot| !snapshot.holds.is_empty()) {
+        let holds = try_join_all(segments.iter().map(|it| client.peek(it, false))).await?;
+        if let Some(held) = holds.iter().position(Option::is_some) {
             return Err(conflict(
                 client,
                 &segments[held],

@@ -112,14 +112,13 @@ impl Semaphore {
 
     /// How many of this handle's limit are not taken. It may have changed by the time this returns.
     pub async fn available_permits(&self) -> Result<u32> {
-        let seen = self.options.client.inspect(&self.key.clone()?).await?;
-        if seen.mode != Some(Mode::Permit) && !seen.holds.is_empty() {
-            return Ok(0);
-        }
-        Ok(seen
-            .holds
-            .iter()
-            .fold(self.limit, |left, hold| left.saturating_sub(hold.token.weight())))
+        Ok(match self.options.client.peek(&self.key.clone()?, false).await? {
+            None => self.limit,
+            Some(held) if held.mode == Some(Mode::Permit) => {
+                self.limit.saturating_sub(held.weight.try_into().unwrap_or(u32::MAX))
+            }
+            Some(_) => 0,
+        })
     }
 
     async fn attempt(&self, weight: u32, policy: WaitPolicy) -> Result<Option<SemaphorePermit>> {

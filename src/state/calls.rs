@@ -13,8 +13,9 @@ use super::pending_op::{Caller, PendingOp};
 use super::spec::{AcquireSpec, LeaseOptions, WaitPolicy};
 use super::wait_queue::Waiter;
 use crate::error::{Error, Result};
-use crate::protocol::reply::{Busy, Reply, SeenWaiter, Snapshot};
+use crate::protocol::reply::{Busy, Reply};
 use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Then, Transfer};
+use crate::protocol::snapshot::{SeenWaiter, Snapshot};
 use crate::protocol::token::{Flags, HolderToken};
 use crate::telemetry::Event;
 
@@ -304,15 +305,19 @@ impl LockState {
         self.acquires.iter_mut().for_each(|acquire| acquire.ask_again(cx.now));
     }
 
+    /// The token with which this client stands in the server's queue, if it waits.
+    pub(crate) fn first_in_line(&self) -> Option<HolderToken> {
+        self.acquires.first().map(|acquire| acquire.token.clone())
+    }
+
     /// Adds what this client knows better than the backend: the guards of its holds, and for a
     /// backend with no queue the holds themselves and the waiters.
     pub(crate) fn describe(&mut self, snapshot: &mut Snapshot, cx: &mut Context) {
         for seen in &mut snapshot.holds {
             if let Some(own) = self.holds.with_token(&seen.token).map(|hold| hold.seen(cx.now)) {
                 // A leader counts only once the backend has it.
-                let is_leader = |detail: &Detail| matches!(detail, Detail::Leader { .. });
-                let leader = seen.details.take().into_iter().flatten().filter(is_leader);
-                let guards = own.details.into_iter().flatten().filter(|it| !is_leader(it));
+                let leader = seen.details.take().into_iter().flatten().filter(Detail::is_leader);
+                let guards = own.details.into_iter().flatten().filter(|it| !it.is_leader());
                 seen.details = Some(leader.chain(guards).collect());
                 seen.held_for = seen.held_for.or(own.held_for);
             }

@@ -17,8 +17,9 @@ use crate::clock::{earliest, is_due};
 use crate::owner::RequestId;
 use crate::protocol::fence::{ServerFence, WRITERS_PER_GRANT, full_fence};
 use crate::protocol::grace::ServerTime;
-use crate::protocol::reply::{Demand, SeenHold};
+use crate::protocol::reply::Demand;
 use crate::protocol::request::{Grant, Mode, Op};
+use crate::protocol::snapshot::SeenHold;
 
 #[derive(Debug)]
 pub(super) struct Hold {

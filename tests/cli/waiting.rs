@@ -117,3 +117,13 @@ fn other_nested_calls_are_silent() {
     finish(&stranger);
     tool.bash(r#""$0" run job -- "$0" run --prefix other: job -- true"#).expect(0).silently();
 }
+
+#[test]
+fn the_progress_line_counts_the_holders_that_it_does_not_read() {
+    let server = Server::start();
+    let pool = redlatch::blocking::Client::connect(server.url()).unwrap().semaphore("job", 40);
+    let _permits: Vec<_> = (0..40).map(|_| pool.acquire().unwrap()).collect();
+    let waiter = Tool::on(&server).spawn_bash(r#"exec "$0" run --verbose --limit 40 job -- true"#);
+    let line = waiter.expect_line("redlatch: waiting for job, held by ");
+    assert!(line.ends_with(" and 35 more; place 1 of 1 in line"), "{line}");
+}

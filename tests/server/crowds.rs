@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use redlatch::{Client, Result, SemaphorePermit};
 use testkit::{eventually_async, soon};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, unconstrained};
 use tokio::time::sleep;
 
 use crate::rig::{NAME, Rig, builder};
@@ -32,8 +32,8 @@ async fn cost_of_waiting(rig: &Rig, time: Duration) -> (u64, u64, u64) {
 
 #[tokio::test]
 async fn waiting_for_permits_costs_one_call_a_second_however_many_tasks_wait() {
-    let wait = async |tasks| {
-        let rig = Rig::start().await;
+    let wait = async |tasks: usize| {
+        let rig = Rig::without_looks().await;
         let all = rig.b.semaphore(NAME, LIMIT).acquire_many(LIMIT).await.unwrap();
         // They come one by one, so each entry would have its own time for a refresh.
         let mut waiting = Vec::new();
@@ -111,7 +111,8 @@ async fn a_permit_whose_message_only_says_to_ask_makes_nobody_poll() {
 async fn one_extension_is_good_for_every_guard_of_a_hold() {
     let rig = Rig::with(builder().lease(secs(30))).await;
     let lock = rig.a.rwlock(NAME);
-    let readers = try_join_all((0..500).map(|_| lock.read())).await.unwrap();
+    // All ask before the first is answered, so they share one hold.
+    let readers = unconstrained(try_join_all((0..500).map(|_| lock.read()))).await.unwrap();
     try_join_all(readers.iter().map(|reader| reader.extend(secs(60)))).await.unwrap();
     readers[0].extend(LONG).await.unwrap();
     assert!(readers.iter().all(|it| it.valid_until() > Instant::now() + LONG / 2));

@@ -22,6 +22,7 @@ mod late_requests;
 mod leases;
 mod lifecycle;
 mod limits;
+mod looking;
 mod many;
 mod observability;
 mod order;

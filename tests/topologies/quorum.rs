@@ -202,3 +202,37 @@ async fn a_clusters_node_cannot_vote() {
     let outcome = Client::builder().connect_quorum(cluster.urls()).await;
     assert_fails(outcome, ErrorKind::Invalid);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_is_named_only_if_a_majority_has_its_hold() {
+    let quorum = Quorum::start_with(Server::builder().proxied());
+    let (leader, observer) = (connect(&quorum).await, connect(&quorum).await);
+    let _leadership = leader.election(NAME).with_lease(LONG_LEASE).campaign("a").await.unwrap();
+    eventually("every server has the lock", || quorum.iter().all(has_lock));
+    let election = observer.election(NAME);
+    let remove = |server: &Server| server.run(&["DEL", &format!("lock:{NAME}")]);
+
+    // A bare majority has it, of which one is slow.
+    quorum[..2].iter().for_each(remove);
+    quorum[2].proxy().delay(Direction::Both, Duration::from_millis(100));
+    assert_eq!(election.leader().await.unwrap().unwrap().value, "a");
+
+    // As after a resignation that two servers missed.
+    remove(&quorum[2]);
+    assert_eq!(election.leader().await.unwrap(), None);
+    assert_eq!(observer.inspect(NAME).await.unwrap().leader, None);
+    quorum[2].kill();
+    assert_eq!(election.leader().await.unwrap(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crowded_lock_is_read_whole() {
+    let quorum = Quorum::start();
+    let (a, b) = (connect(&quorum).await, connect(&quorum).await);
+    let lock = a.rwlock(NAME);
+    let _readers =
+        futures_util::future::try_join_all((0..1500).map(|_| lock.read())).await.unwrap();
+    quorum[0].kill();
+    eventually_async("all show", async || b.inspect(NAME).await.unwrap().holders.len() == 1500)
+        .await;
+}

@@ -12,16 +12,17 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use tally::majority;
+use tally::{Votes, majority};
 use tokio::sync::mpsc;
 use vote::{Decision, Patience, Vote};
 
 use super::{Backend, Capabilities, Health, RunOn, Server, ServerReport, Shared, Topology, Writes};
 use crate::backend::Endpoint;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::keys::Key;
-use crate::protocol::reply::Outcome;
-use crate::protocol::request::Request;
+use crate::protocol::reply::{Outcome, Reply};
+use crate::protocol::request::{Op, Request};
+use crate::protocol::snapshot::Snapshot;
 
 pub(crate) struct Quorum {
     servers: Vec<(String, Arc<Server>)>,
@@ -185,6 +186,22 @@ impl Backend for Quorum {
 
     async fn scan(&self) -> Result<Vec<Key>> {
         Ok(self.ask_majority(|server| async move { server.scan().await }).await?.concat())
+    }
+
+    async fn read_in_steps(&self, key: &Key) -> Result<Snapshot> {
+        let read = |_, server: Arc<Server>| {
+            let key = key.clone();
+            async move {
+                let seen = server.read_in_steps(&key).await.map_err(Into::into);
+                vec![seen.map(|snapshot| Reply::Seen(Box::new(snapshot)))]
+            }
+        };
+        // The servers take unequally long, and a forced unlock needs the version of each.
+        let ballots = self.gather(read, |_| Patience::Unlimited, drop).await;
+        match Votes::on(0, &ballots).outcome(&Op::Inspect).map_err(|failure| failure.error)? {
+            Reply::Seen(snapshot) => Ok(*snapshot),
+            _ => Err(Error::silence()),
+        }
     }
 
     async fn diagnose(&self) -> Result<Vec<ServerReport>> {

@@ -3,8 +3,9 @@
 use ahash::AHashMap;
 
 use crate::error::{Error, ErrorKind};
-use crate::protocol::reply::{Busy, Failure, Outcome, Reply, SeenHold, Snapshot, took_effect};
+use crate::protocol::reply::{Busy, Failure, Outcome, Reply, took_effect};
 use crate::protocol::request::Op;
+use crate::protocol::snapshot::{SeenHold, Snapshot, Summary};
 
 /// A quorum's version of a lock is its servers' versions, joined by this.
 pub(super) const VERSION_SEPARATOR: &str = ",";
@@ -37,10 +38,19 @@ impl<'a> Votes<'a> {
     /// Whether the servers that have not answered can no longer change the outcome.
     pub(super) fn is_decided(&self, op: &Op) -> bool {
         let is_hopeless = self.failures().count() > self.0.len() - self.majority();
-        // Versions are needed from all, so that forcing a lock leaves nothing on a minority.
-        is_hopeless
-            || (!matches!(op, Op::Inspect)
-                && (self.ayes() >= self.majority() || self.is_defeated()))
+        match op {
+            _ if is_hopeless => true,
+            // Versions are needed from all, so that forcing a lock leaves nothing on a minority.
+            Op::Inspect | Op::Glance { .. } => false,
+            Op::Peek { .. } => {
+                let (agreeing, silent) =
+                    (self.holder().len(), self.0.iter().filter(|it| it.is_none()));
+                let is_ruled_out = agreeing + silent.count() < self.majority();
+                agreeing >= self.majority()
+                    || (is_ruled_out && self.replies().count() >= self.majority())
+            }
+            _ => self.ayes() >= self.majority() || self.is_defeated(),
+        }
     }
 
     pub(super) fn outcome(&self, op: &Op) -> Outcome {
@@ -50,7 +60,8 @@ impl<'a> Votes<'a> {
             Op::Acquire { .. } if self.ayes() >= self.majority() => self.grant(),
             Op::Acquire { .. } if self.ayes() + self.noes() < self.majority() => self.recovering(),
             Op::Acquire { .. } => Some(Reply::Busy(self.busy())),
-            Op::Inspect => Some(Reply::Seen(Box::new(self.snapshot()))),
+            Op::Inspect | Op::Glance { .. } => Some(Reply::Seen(Box::new(self.snapshot()))),
+            Op::Peek { .. } => Some(Reply::Summary(self.summary().map(Box::new))),
             Op::Array { count, .. } => Some(Reply::Count(self.count(*count))),
             Op::ForceUnlock { .. } if self.recovering().is_some() => self.recovering(),
             Op::ForceUnlock { .. } if self.is_defeated() => Some(Reply::Outdated),
@@ -153,6 +164,31 @@ impl<'a> Votes<'a> {
         counts().filter(|&count| count != wanted).max().unwrap_or(0)
     }
 
+    /// The answers that name the holder which most servers name.
+    fn holder(&self) -> Vec<&'a Summary> {
+        let summaries = || {
+            self.replies().filter_map(|reply| {
+                if let Reply::Summary(summary) = reply { summary.as_deref() } else { None }
+            })
+        };
+        let like = |one: &Summary| -> Vec<_> {
+            summaries().filter(|it| (it.mode, &it.writer) == (one.mode, &one.writer)).collect()
+        };
+        summaries().map(like).max_by_key(Vec::len).unwrap_or_default()
+    }
+
+    /// A lock is held if a majority may have it. A leader counts only if a majority does, since a
+    /// minority can keep a hold for a whole lease after its release.
+    fn summary(&self) -> Option<Summary> {
+        let (copies, unknown) = (self.holder(), self.0.len() - self.replies().count());
+        let first = *copies.first().filter(|_| copies.len() + unknown >= self.majority())?;
+        let leader = copies.iter().find_map(|copy| copy.leader.clone());
+        Some(Summary {
+            leader: leader.filter(|_| copies.len() >= self.majority()),
+            ..first.clone()
+        })
+    }
+
     /// The holds that a majority may have, and the longest of the queues.
     fn snapshot(&self) -> Snapshot {
         let seen = |vote: &Option<&'a Outcome>| {
@@ -173,6 +209,9 @@ impl<'a> Votes<'a> {
         let (version, waiters) = (versions.join(VERSION_SEPARATOR), waiters.cloned().collect());
         let grace_left = snapshots.iter().filter_map(|it| it.grace_left).max();
         let mut merged = Snapshot { version, waiters, grace_left, ..Snapshot::default() };
+        merged.is_partial = snapshots.iter().any(|it| it.is_partial);
+        merged.unread_holds = snapshots.iter().map(|it| it.unread_holds).max().unwrap_or(0);
+        merged.place = snapshots.iter().filter_map(|it| it.place).max();
         for snapshot in snapshots {
             for copies in snapshot.holds.iter().filter_map(|hold| copies.remove(&hold.token)) {
                 merged.holds.push(merge(&copies, self.majority()));
@@ -193,5 +232,9 @@ fn merge(copies: &[&SeenHold], majority: usize) -> SeenHold {
     let mut leases: Vec<_> = copies.iter().map(|copy| copy.lease_left).collect();
     leases.sort_by_key(|left| (left.is_none(), *left));
     let lease_left = leases[leases.len().saturating_sub(majority)];
-    SeenHold { fence, lease_left, ..(*fullest.unwrap_or(&copies[0])).clone() }
+    let mut hold = SeenHold { fence, lease_left, ..(*fullest.unwrap_or(&copies[0])).clone() };
+    if let Some(details) = hold.details.as_mut().filter(|_| copies.len() < majority) {
+        details.retain(|detail| !detail.is_leader());
+    }
+    hold
 }

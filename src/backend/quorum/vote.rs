@@ -72,6 +72,10 @@ impl Vote {
         if self.votes(ballots).all(|(votes, op)| votes.is_decided(op)) {
             return Patience::None;
         }
+        // Whether a lock is held hangs on the rest, however slow they are.
+        if self.requests.iter().any(|request| matches!(request.op, Op::Peek { .. })) {
+            return Patience::Unlimited;
+        }
         let good = ballots.iter().flatten().filter(|outcomes| outcomes.iter().any(Result::is_ok));
         Patience::after(good.count(), ballots.len())
     }

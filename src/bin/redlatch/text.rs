@@ -107,9 +107,14 @@ pub fn party(label: &str, request_id: Option<&str>) -> String {
 }
 
 /// Names five items at most, and counts the rest.
-pub fn first_few(mut items: impl Iterator<Item = String>) -> String {
+pub fn first_few(items: impl Iterator<Item = String>) -> String {
+    first_few_and(items, 0)
+}
+
+/// The same for a list that leaves `more` out.
+pub fn first_few_and(mut items: impl Iterator<Item = String>, more: usize) -> String {
     let named = items.by_ref().take(5).collect::<Vec<_>>().join(", ");
-    match items.count() {
+    match items.count() + more {
         0 => named,
         rest => format!("{named} and {rest} more"),
     }

@@ -14,8 +14,8 @@ use super::process::{TokenId, token_id};
 use super::server::Server;
 use super::world::World;
 use crate::protocol::fence::{ServerFence, server_fence};
-use crate::protocol::reply::{SeenHold, Snapshot};
 use crate::protocol::request::Mode;
+use crate::protocol::snapshot::{SeenHold, Snapshot};
 
 /// The longest lease that a hand-over gives.
 const RESERVATION: Micros = 3 * SECOND;

@@ -15,8 +15,9 @@ use crate::protocol::fence::ServerFence;
 use crate::protocol::grace::{DEFAULT_GRACE, Gate, Look, Sighting, Stake};
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::SHARES;
-use crate::protocol::reply::{Notice, Outcome, Reply, Snapshot};
+use crate::protocol::reply::{Notice, Outcome, Reply};
 use crate::protocol::request::{Mode, Op, Request, Wait};
+use crate::protocol::snapshot::Snapshot;
 use crate::protocol::token::HolderToken;
 
 thread_local! {

@@ -7,21 +7,17 @@ use redis::{Value, from_redis_value};
 
 use super::super::fault::Fault;
 use super::data;
-use super::envelope::{Envelope, Via, letter};
+use super::envelope::{Envelope, Via};
+use super::inspection::{millis, read_page, read_record, read_summary};
 use crate::clock::FOREVER;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::fence::{FENCE_LIMIT, ServerFence};
+use crate::protocol::fence::checked_fence;
 use crate::protocol::grace::Sighting;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Namespace;
-use crate::protocol::reply::{
-    Busy, Demand, News, Notice, Record, Reply, SeenHold, SeenWaiter, Snapshot,
-};
-use crate::protocol::request::{Detail, Mode, Op, Request, Wait};
+use crate::protocol::reply::{Busy, Demand, News, Notice, Reply};
+use crate::protocol::request::{Op, Request, Wait};
 use crate::protocol::token::HolderToken;
-
-/// A busy counter runs a little ahead of the clock, and a quorum's clocks differ a little.
-const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
 /// What came of each request in a batch.
 pub(in super::super) type Verdicts = Vec<Result<Reply, Fault>>;
@@ -109,7 +105,11 @@ impl Envelope<'_> {
             (Op::Renew { .. } | Op::Reclaim { .. } | Op::Transfer { .. }, Value::Int(at)) => {
                 Reply::Confirmed(at.unsigned_abs())
             }
-            (Op::Inspect, snapshot) => Reply::Seen(Box::new(read_snapshot(snapshot)?)),
+            (Op::Inspect | Op::Glance { .. }, page) => {
+                Reply::Seen(Box::new(read_page(page)?.into_snapshot()))
+            }
+            (Op::ReadPage { .. }, page) => Reply::Page(Box::new(read_page(page)?)),
+            (Op::Peek { .. }, summary) => Reply::Summary(read_summary(summary)?.map(Box::new)),
             (Op::Record { .. }, record) => Reply::Record(read_record(record)?),
             (Op::Array { .. }, Value::Int(count)) => Reply::Count(count.try_into().ok()?),
             (Op::ForceUnlock { .. }, Value::Int(0)) => Reply::Outdated,
@@ -174,109 +174,6 @@ fn read_demand(letter: u8) -> Option<Demand> {
         b'h' => Some(Demand::Hurried),
         _ => None,
     }
-}
-
-fn read_snapshot(reply: Value) -> Option<Snapshot> {
-    type Bytes = Vec<u8>;
-    let (version, mode, fence, clock, value, holds, waiters, record): (
-        String,
-        String,
-        i64,
-        u64,
-        Bytes,
-        Vec<Value>,
-        Vec<Value>,
-        Value,
-    ) = from_redis_value(reply).ok()?;
-    let (mode, fence) = (read_mode(&mode), checked_fence(fence));
-    // Fences and places in the queue follow the server's clock, in microseconds.
-    let since = |instant: u64| Some(Duration::from_micros(clock.checked_sub(instant)?));
-    let ahead = fence.and_then(|fence| fence.checked_sub(clock)).map(Duration::from_micros);
-    let fence_age = match ahead {
-        Some(ahead) => (ahead <= CLOCK_TOLERANCE).then_some(Duration::ZERO),
-        None => fence.and_then(since),
-    };
-
-    let hold = |hold| {
-        let (token, left, is_first, members): (Bytes, i64, bool, Vec<Bytes>) =
-            from_redis_value(hold).ok()?;
-        let (granted, details) = read_details(&members).unzip();
-        Some(SeenHold {
-            token: read_token(&token),
-            fence: fence.filter(|_| mode != Some(Mode::Permit)),
-            lease_left: millis(left),
-            // Readers share the fence of the first of them, so it tells only that one's age.
-            held_for: fence_age.filter(|_| is_first).or(granted.and_then(since)),
-            details,
-        })
-    };
-    let waiter = |waiter| {
-        let (token, mode, place): (Bytes, String, u64) = from_redis_value(waiter).ok()?;
-        Some(SeenWaiter {
-            token: read_token(&token),
-            mode: read_mode(&mode)?,
-            waited: since(place),
-        })
-    };
-    Some(Snapshot {
-        foreign_value: (mode.is_none() && !version.is_empty()).then_some(value),
-        version,
-        mode,
-        clock_behind: ahead.filter(|ahead| *ahead > CLOCK_TOLERANCE),
-        grace_left: None,
-        holds: holds.into_iter().map(hold).collect::<Option<_>>()?,
-        waiters: waiters.into_iter().map(waiter).collect::<Option<_>>()?,
-        record: read_record(record)?,
-    })
-}
-
-/// Reads the members that `lua/lib/details.lua` describes, and when their hold was granted.
-fn read_details(members: &[Vec<u8>]) -> Option<(u64, Vec<Detail>)> {
-    let mut texts = members.iter().filter_map(|member| {
-        Some(str::from_utf8(member).ok()?.trim_start_matches(|it: char| it.is_ascii_digit()))
-    });
-    let granted = texts.next()?.strip_prefix('#')?.split(' ').nth(1)?.parse().ok()?;
-    let detail = |text: &str| {
-        let (kind, text) = text.split_at_checked(1)?;
-        let (number, rest) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b)));
-        match kind {
-            "g" => Some(Detail::Guard {
-                serial: number.parse().ok()?,
-                request_id: rest.map(|id| id.to_owned().into()),
-            }),
-            "l" => Some(Detail::Leader { term: number.parse().ok()?, value: rest?.into() }),
-            _ => None,
-        }
-    };
-    let mut details: Vec<_> = texts.filter_map(detail).collect();
-    details.sort_by_key(|it| if let Detail::Guard { serial, .. } = it { *serial } else { 0 });
-    Some((granted, details))
-}
-
-/// Gives `None` for a malformed reply, and `Some(None)` if there is no record.
-fn read_record(reply: Value) -> Option<Option<Record>> {
-    if reply.as_sequence()?.is_empty() {
-        return Some(None);
-    }
-    let (fence, age, left, token): (u64, i64, i64, Vec<u8>) = from_redis_value(reply).ok()?;
-    let (token, fence) = (read_token(&token), checked_fence(fence)?);
-    Some(Some(Record { token, fence, age: millis(age)?, left: millis(left)? }))
-}
-
-fn read_mode(text: &str) -> Option<Mode> {
-    [Mode::Read, Mode::Write, Mode::Permit].into_iter().find(|&mode| letter(mode) == text)
-}
-
-fn read_token(bytes: &[u8]) -> HolderToken {
-    HolderToken::new(&String::from_utf8_lossy(bytes))
-}
-
-fn millis(count: i64) -> Option<Duration> {
-    u64::try_from(count).ok().map(Duration::from_millis)
-}
-
-fn checked_fence(fence: impl TryInto<ServerFence>) -> Option<ServerFence> {
-    fence.try_into().ok().filter(|fence| (1..FENCE_LIMIT).contains(fence))
 }
 
 pub(in super::super) fn unexpected() -> Fault {

@@ -166,7 +166,14 @@ impl Envelope<'_> {
                 };
                 call.arg(action).arg(known.unwrap_or(0)).arg(millis(*retention))
             }
-            Op::Inspect => call.arg(""),
+            Op::Inspect | Op::ReadPage { after: None } => call.arg("").arg(""),
+            Op::ReadPage { after: Some(after) } => {
+                call.arg(format!("{} {}", after.set, after.score)).arg(&after.member)
+            }
+            Op::Glance { waiter } => {
+                call.arg("glance").arg(waiter.as_ref().map_or("", HolderToken::as_str))
+            }
+            Op::Peek { with_leader } => call.arg(u8::from(*with_leader)),
             Op::ForceUnlock { version } => call.arg(version),
             Op::Array { action: ArrayAction::Open, count } => call.arg("open").arg(count),
             Op::Array { action: ArrayAction::Read, count } => call.arg("read").arg(count),
@@ -203,6 +210,7 @@ pub(super) fn script(kind: Kind) -> &'static Script {
         Kind::RaiseFence => &scripts::RAISE_FENCE,
         Kind::Describe => &scripts::DESCRIBE,
         Kind::Record => &scripts::RECORD,
+        Kind::Peek => &scripts::PEEK,
         Kind::Inspect => &scripts::INSPECT,
         Kind::ForceUnlock => &scripts::FORCE_UNLOCK,
         Kind::Array => &scripts::ARRAY,

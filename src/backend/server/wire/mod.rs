@@ -6,6 +6,7 @@ mod decode;
 pub(crate) mod direct;
 mod encode;
 mod envelope;
+mod inspection;
 
 pub(super) use decode::{Verdicts, earlier_grants, field, notice, sighting, text, unexpected};
 pub(super) use encode::look_call;

@@ -66,7 +66,7 @@ impl Wait {
         give_up: impl Future<Output = ()>,
     ) -> Result<Hold, Failure> {
         let limit = if self.nonblock { Some(Duration::ZERO) } else { self.wait };
-        let mut progress = Progress::new(wanted.name, wanted.label, self.verbose);
+        let mut progress = Progress::new(wanted.name, self.verbose);
 
         let builder = Client::builder().lease(wanted.lease).label(wanted.label);
         let target =

@@ -5,6 +5,8 @@ use std::future;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
+use nix::unistd::Pid;
+use redlatch::internal::{Glance, glance};
 use redlatch::{Client, LockInfo, Mode};
 use tokio::time::sleep;
 
@@ -14,8 +16,6 @@ const REFRESH: Duration = Duration::from_millis(500);
 
 pub struct Progress<'a> {
     name: &'a [u8],
-    /// This process's label, by which it is found in the queue.
-    label: &'a str,
     verbose: bool,
     /// Whether anybody wants to follow the wait.
     is_watched: bool,
@@ -24,9 +24,9 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(name: &'a [u8], label: &'a str, verbose: bool) -> Self {
+    pub fn new(name: &'a [u8], verbose: bool) -> Self {
         let is_watched = verbose || io::stderr().is_terminal();
-        Self { name, label, verbose, is_watched, start: Instant::now(), last_line: String::new() }
+        Self { name, verbose, is_watched, start: Instant::now(), last_line: String::new() }
     }
 
     /// Prints a line whenever the holders or the place in the queue change.
@@ -37,12 +37,12 @@ impl<'a> Progress<'a> {
         }
         loop {
             sleep(REFRESH).await;
-            match client.inspect(self.name).await {
-                Ok(lock) if lock.grace_left.is_some() => {
+            match glance(client, self.name).await {
+                Ok(seen) if seen.lock.grace_left.is_some() => {
                     self.show("waiting for the server's grace to end".to_owned());
                 }
-                Ok(lock) if lock.holders.is_empty() => {}
-                Ok(lock) => self.show(self.describe(&lock)),
+                Ok(seen) if seen.lock.holders.is_empty() => {}
+                Ok(seen) => self.show(describe(&seen)),
                 Err(error) => self.still_trying(&text::error(&error)),
             }
         }
@@ -79,17 +79,23 @@ impl<'a> Progress<'a> {
     /// Warns if the lock is held by a `run` whose command started this process.
     async fn warn_of_ancestor(&self, client: &Client, mode: Mode) {
         let mut ancestors: Vec<_> = processes::enclosing_tools().collect();
+        let mut has_seen_all = false;
         while !ancestors.is_empty() {
-            if let Ok(lock) = client.inspect(self.name).await {
-                let labels = || lock.holders.iter().filter_map(|holder| holder.label.as_deref());
-                ancestors.retain(|&tool| labels().any(|it| label::is_of(it, tool)));
+            if let Ok(Glance { lock, more_holds, place }) = glance(client, self.name).await {
+                if more_holds == 0 {
+                    keep_holders(&mut ancestors, &lock);
+                } else if !has_seen_all {
+                    let Ok(whole) = client.inspect(self.name).await else { return };
+                    keep_holders(&mut ancestors, &whole);
+                }
+                has_seen_all = true;
                 // A reader waits for another reader only if it is queued behind a writer. A permit
                 // may come from any holder, so it depends on ancestors only if they are all there is.
-                let is_queued = self.place(&lock).is_some();
+                let (is_queued, holders) = (place.is_some(), lock.holders.len() + more_holds);
                 let waits = match mode {
                     _ if lock.mode != Some(mode) => true,
                     Mode::Read => is_queued,
-                    Mode::Permit => is_queued && ancestors.len() == lock.holders.len(),
+                    Mode::Permit => is_queued && ancestors.len() == holders,
                     _ => true,
                 };
                 if waits && let Some(ancestor) = ancestors.first() {
@@ -103,18 +109,18 @@ impl<'a> Progress<'a> {
             sleep(REFRESH / 5).await;
         }
     }
+}
 
-    fn describe(&self, lock: &LockInfo) -> String {
-        let name = text::printable(&lock.name);
-        let holders = text::first_few(lock.holders.iter().map(text::holder));
-        let line = format!("waiting for {name}, held by {holders}");
-        match self.place(lock) {
-            Some(place) => format!("{line}; place {place} of {} in line", lock.waiters.len()),
-            None => line,
-        }
-    }
+fn keep_holders(tools: &mut Vec<Pid>, lock: &LockInfo) {
+    let labels = || lock.holders.iter().filter_map(|holder| holder.label.as_deref());
+    tools.retain(|&tool| labels().any(|it| label::is_of(it, tool)));
+}
 
-    fn place(&self, lock: &LockInfo) -> Option<usize> {
-        lock.waiters.iter().position(|waiter| waiter.label == self.label).map(|ahead| ahead + 1)
+fn describe(Glance { lock, more_holds, place }: &Glance) -> String {
+    let holders = text::first_few_and(lock.holders.iter().map(text::holder), *more_holds);
+    let line = format!("waiting for {}, held by {holders}", text::printable(&lock.name));
+    match place {
+        Some((place, length)) => format!("{line}; place {place} of {length} in line"),
+        None => line,
     }
 }

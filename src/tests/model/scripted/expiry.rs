@@ -10,8 +10,9 @@ use super::send;
 use crate::backend::scripted::Codec;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::{DETAILS, Key, Namespace, SHARES};
-use crate::protocol::reply::{Reply, Snapshot};
+use crate::protocol::reply::Reply;
 use crate::protocol::request::{Changes, Detail, Grant, Mode, Op, Request, Transfer, Wait};
+use crate::protocol::snapshot::Snapshot;
 use crate::protocol::token::{Flags, HolderToken, Permits, Tokens};
 
 const EXPIRY: &str = include_str!("expiry.lua");
@@ -114,6 +115,7 @@ impl Lock {
             ),
             (Op::ForceUnlock { version }, None),
             (Op::Inspect, None),
+            (Op::Peek { with_leader: true }, None),
         ];
         if mode != Mode::Permit {
             let to = if mode == Mode::Read { Mode::Write } else { Mode::Read };

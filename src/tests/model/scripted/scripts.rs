@@ -91,7 +91,12 @@ impl Requests {
                 let actions = [RecordAction::Read, RecordAction::Keep, RecordAction::Remove];
                 Op::Record { action: pick(random, &actions), known: Some(grant.fence), retention }
             }
-            20 | 21 => Op::Inspect,
+            20 => Op::Inspect,
+            21 => match random.u8(..3) {
+                0 => Op::Inspect,
+                1 => Op::Glance { waiter: Some(token) },
+                _ => Op::Peek { with_leader: random.bool() },
+            },
             22 => Op::ForceUnlock { version: self.versions.get(&key).cloned().unwrap_or_default() },
             23..=25 => Op::Reclaim { grant, lease, confirmed, any_fence: random.bool() },
             26..=28 => {
