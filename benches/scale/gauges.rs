@@ -40,7 +40,11 @@ pub fn reading(label: &'static str, value: f64, limit: Limit) -> Reading {
 
 impl fmt::Display for Reading {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = if self.value.fract() == 0.0 || self.value.abs() >= 100.0 { 0 } else { 2 };
+        let decimals = match self.value.abs() {
+            size if size.fract() == 0.0 || size >= 100.0 => 0,
+            ..0.2 => 3,
+            _ => 2,
+        };
         write!(f, "{:.decimals$}", self.value)
     }
 }
@@ -91,6 +95,11 @@ impl Gauges {
             threads: now.threads - self.threads,
             connections: now.connections - self.connections,
         }
+    }
+
+    /// For a growth: how much of one core the server used.
+    pub fn cores(&self) -> f64 {
+        self.server_micros / self.micros
     }
 
     /// For a growth that began before the clients connected.

@@ -1,14 +1,15 @@
 //! How redlatch grows: each scenario at a tenth of its size and at full size.
 //!
 //! ```sh
-//! cargo bench --bench scale              # everything, in about four minutes
-//! cargo bench --bench scale -- waiting   # the scenarios whose name contains this
-//! cargo bench --bench scale -- --test    # tiny sizes, to see that it works
+//! cargo bench -F cli --bench scale              # everything, in about ten minutes
+//! cargo bench -F cli --bench scale -- waiting   # the scenarios whose name contains this
+//! cargo bench -F cli --bench scale -- --test    # tiny sizes, to see that it works
 //! ```
 //!
 //! The report is Markdown, on standard output and in `target/tmp/scale.md`.
 
 mod gauges;
+mod looking;
 mod names;
 mod one_lock;
 mod scenarios;
@@ -39,9 +40,9 @@ fn main() -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum })?;
 
     let mut report = String::new();
-    for (scenario, name, title, full_size) in scenarios::ALL {
+    for &(scenario, name, title, full_size) in scenarios::ALL {
         if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
-            let sizes = [full_size / shrink / 10, full_size / shrink];
+            let sizes = [(full_size / shrink / 10).max(1), full_size / shrink];
             let readings =
                 [measure(scenario, sizes[0], smoke)?, measure(scenario, sizes[1], smoke)?];
             let table = table(title, sizes, &readings);

@@ -44,6 +44,33 @@ pub async fn held_locks(server: &Server, size: usize, lease: Duration) -> Result
     Ok(readings)
 }
 
+/// Kills the server and starts it empty, with default settings, while a rival wants the locks.
+pub async fn restart(server: &Server, size: usize) -> Result<Vec<Reading>> {
+    let (client, rival) =
+        (Client::connect(server.url()).await?, Client::connect(server.url()).await?);
+    let guards = each_name(&client, size, true).await?;
+    server.restart();
+    let start = Instant::now();
+    let mut attempts = JoinSet::new();
+    for index in (0..size).step_by(size.div_ceil(100)) {
+        let mutex = rival.mutex(format!("name-{index}"));
+        attempts.spawn(async move { mutex.try_lock_for(3 * REST).await });
+    }
+    while server.cmd::<usize>(&["DBSIZE"]) < size && start.elapsed() < 3 * REST {
+        sleep(Duration::from_millis(10)).await;
+    }
+    let reclaiming = start.elapsed();
+    let taken = attempts.join_all().await.into_iter().flatten().flatten().count();
+    let lost = guards.iter().flatten().filter(|guard| !guard.is_held()).count();
+    let on_server = server.keys().iter().filter(|key| key.starts_with("lock:name-")).count();
+    Ok(vec![
+        reading("Time until the server has them again, s", reclaiming.as_secs_f64(), Limit::None),
+        reading("Guards that lost their lock", lost as f64, Limit::AtMost(0.0)),
+        reading("Keys missing on the server", (size - on_server) as f64, Limit::AtMost(0.0)),
+        reading("Locks that a rival got, of 100", taken as f64, Limit::AtMost(0.0)),
+    ])
+}
+
 /// Tries to hold more locks than the client can renew, and then keeps what it got.
 pub async fn overload(server: &Server, size: usize, lease: Duration) -> Result<Vec<Reading>> {
     let client = Client::builder().lease(lease).connect(server.url()).await?;

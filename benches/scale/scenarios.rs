@@ -6,8 +6,8 @@ use std::time::Duration;
 use testkit::Server;
 
 use crate::gauges::Reading;
-use crate::names;
 use crate::one_lock::{self, best_time, growth};
+use crate::{looking, names};
 use Scenario::*;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -28,10 +28,17 @@ pub enum Scenario {
     LeasedReaders,
     List,
     Overload,
+    Restart,
+    Watchers,
+    ProgressLines,
+    PermitHolders,
+    PermitWaiters,
+    ExpiredPermit,
+    Extensions,
 }
 
 /// Each with its name, title and full size.
-pub const ALL: [(Scenario, &str, &str, usize); 11] = [
+pub const ALL: &[(Scenario, &str, &str, usize)] = &[
     (HeldLocks, "held-locks", "Locks held by one client for three leases of 10 s", 100_000),
     (WaitingTasks, "waiting-tasks", "Tasks waiting on one lock", 10_000),
     (WaitingClients, "waiting-clients", "Clients waiting on one lock", 1_000),
@@ -43,6 +50,13 @@ pub const ALL: [(Scenario, &str, &str, usize); 11] = [
     (LeasedReaders, "leased-readers", "Named readers held for three leases of 3 s", 10_000),
     (List, "list", "Keys beside 1,000 locks that are listed on a 50 ms link", 1_000_000),
     (Overload, "overload", "Locks wanted by one client, with leases of 3 s", 1_000_000),
+    (Restart, "restart", "Locks held by one client through a restart of the server", 100_000),
+    (Watchers, "watchers", "Clients that watch one election", 1_000),
+    (ProgressLines, "progress-lines", "Processes of `run --verbose` waiting on one lock", 400),
+    (PermitHolders, "permit-holders", "Holders of a semaphore that is looked at", 100_000),
+    (PermitWaiters, "permit-waiters", "Clients of 256 tasks waiting on one semaphore", 100),
+    (ExpiredPermit, "expired-permit", "Locks awaited after a permit came from an expiry", 1_000),
+    (Extensions, "extensions", "Guards of one read hold each extend it", 100_000),
 ];
 
 impl Scenario {
@@ -66,6 +80,13 @@ impl Scenario {
             LeasedReaders => one_lock::leased_readers(server, size, lease(3)).await,
             List => names::list(server, size).await,
             Overload => names::overload(server, size, lease(3)).await,
+            Restart => names::restart(server, size).await,
+            Watchers => looking::watchers(server, size).await,
+            ProgressLines => looking::progress_lines(server, size).await,
+            PermitHolders => looking::permit_holders(server, size).await,
+            PermitWaiters => looking::permit_waiters(server, size).await,
+            ExpiredPermit => looking::expired_permit(server, size).await,
+            Extensions => best_time(async || looking::extensions(server, size).await).await,
         }
     }
 }
