@@ -129,7 +129,7 @@ async fn standbys_learn_of_a_completion_without_waiting_for_the_lock() {
 
 #[tokio::test]
 async fn a_standby_that_reaches_the_queue_after_the_completion_learns_of_it_too() {
-    let rig = warm().await;
+    let rig = warm(Rig::start().await).await;
     let run = due(&rig.b).await;
     let blocker = rig.wait(&rig.client().await).await;
     rig.await_silence().await;
