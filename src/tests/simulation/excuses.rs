@@ -69,7 +69,7 @@ struct Broken {
 pub struct Excuses {
     /// For each hold and server, since the hold was last reclaimed there in time.
     broken: AHashMap<(TokenId, usize), Vec<Broken>>,
-    /// Holds that were written back though their guards already had an excuse.
+    /// Holds that a reclaim or old data brought back, though their guards already had an excuse.
     returned: AHashSet<TokenId>,
     /// What has struck the job's record since it was written.
     record: Vec<Broken>,
@@ -98,6 +98,10 @@ impl World {
             if before.version != after.version {
                 let fence = self.servers[server].read_fence(lock, self.now);
                 self.checker.excuses.revived.extend(fence.map(|fence| (lock, fence)));
+            }
+            let is_back = |new: &&SeenHold| before.holds.iter().all(|old| old.token != new.token);
+            for token in after.holds.iter().filter(is_back).map(|hold| token_id(&hold.token)) {
+                self.note_return(token);
             }
             let stands = |old: &SeenHold| {
                 let is_as_good = |new: &SeenHold| {
@@ -143,8 +147,8 @@ impl World {
     /// Takes note that a server has confirmed a reclaim. That mends a loss, unless others may have
     /// had the lock meanwhile.
     pub fn note_reclaim(&mut self, token: TokenId, server: usize, was_there: bool) {
-        if !was_there && self.excuse_anywhere(token).is_some() {
-            self.checker.excuses.returned.insert(token);
+        if !was_there {
+            self.note_return(token);
         }
         if self.excuse_on(token, server).is_none() {
             self.checker.excuses.broken.remove(&(token, server));
@@ -222,6 +226,12 @@ impl World {
 
     pub fn snapshots(&mut self, server: usize) -> Vec<Snapshot> {
         (0..=self.plan.job()).map(|lock| self.servers[server].inspect(lock, self.now)).collect()
+    }
+
+    fn note_return(&mut self, token: TokenId) {
+        if self.excuse_anywhere(token).is_some() {
+            self.checker.excuses.returned.insert(token);
+        }
     }
 
     fn excuse_anywhere(&self, token: TokenId) -> Option<Excuse> {
