@@ -2,7 +2,8 @@
 """Shows that the simulation can fail: plants bugs, and runs CI's seeds against each in turn.
 
 All the bugs go into one copy of the source under target/, each behind a switch, so one build
-serves them all. Arguments name the bugs to try. It fails if a bug is missed.
+serves them all. Arguments name the bugs to try. It fails if a bug is missed. With --check,
+it only makes sure that each bug still fits the source.
 """
 
 import os
@@ -291,11 +292,15 @@ BUGS = [
 ]
 
 
-def replace(path: str, old: str, new: str) -> None:
-    text = (COPY / path).read_text()
+def read_with(path: Path, old: str) -> str:
+    text = path.read_text()
     if text.count(old) != 1:
         sys.exit(f"plant_bugs: {path} must have `{old}` exactly once. Update this script.")
-    (COPY / path).write_text(text.replace(old, new))
+    return text
+
+
+def replace(path: str, old: str, new: str) -> None:
+    (COPY / path).write_text(read_with(COPY / path, old).replace(old, new))
 
 
 def build() -> Path:
@@ -348,10 +353,14 @@ def first_failure(program: Path, bug_name: str) -> str | None:
 
 
 def main() -> int:
+    if sys.argv[1:] == ["--check"]:
+        for bug in BUGS:
+            read_with(ROOT / bug.path, bug.old)
+        return 0
     known = [bug.name for bug in BUGS]
     names = sys.argv[1:] or known
     if not set(names) <= set(known):
-        sys.exit(f"usage: plant_bugs.py [BUG…], where the bugs are {', '.join(known)}")
+        sys.exit(f"usage: plant_bugs.py [--check | BUG…], where the bugs are {', '.join(known)}")
     program = build()
     missed = 0
     for name in names:
