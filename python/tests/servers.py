@@ -68,7 +68,11 @@ class Server:
 @contextlib.contextmanager
 def running(*command: str | Path) -> Iterator[subprocess.Popen[str]]:
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+    # gunicorn imports from its working directory, where it must not find the unbuilt source.
+    tests = Path(__file__).parent
+    with subprocess.Popen(
+        command, cwd=tests, stdin=pipe, stdout=pipe, stderr=pipe, text=True
+    ) as process:
         try:
             yield process
         finally:
