@@ -303,8 +303,10 @@ impl World {
     pub fn check_late_answer(&self, requests: &[Request], outcomes: &[Outcome]) {
         for (request, outcome) in requests.iter().zip(outcomes) {
             if let (Op::Acquire { token, .. }, Ok(Reply::Granted(..)))
-            | (Op::Transfer { to: token, purpose: Transfer::Resume, .. }, Ok(Reply::Done)) =
-                (&request.op, outcome)
+            | (
+                Op::Transfer { to: token, purpose: Transfer::Resume, .. },
+                Ok(Reply::Confirmed(_)),
+            ) = (&request.op, outcome)
                 && let Some(&at) = self.checker.released.get(&token_id(token))
             {
                 assert!(at == self.now, "a late grant is not undone: {:?}", token_id(token));
