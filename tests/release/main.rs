@@ -5,6 +5,7 @@ mod acl;
 mod contention;
 mod coordination;
 mod format_1;
+mod grace;
 mod hand_over;
 mod programs;
 mod stored_state;

@@ -34,7 +34,7 @@ fn the_fence_counter_carries_over() {
         let (before, after) = (first.worker("0", &server), second.worker("1", &server));
         before.call("lock a");
         before.call("unlock a");
-        let keys = server.keys();
+        let keys = server.keys_but_grace();
         let [counter] = &keys[..] else { panic!("only the counter stays: {keys:?}") };
         server.run(&["INCRBY", counter, "86400000000"]);
 
