@@ -32,7 +32,12 @@ local function convert(token, grant_fence, mode)
     call('DEL', stem .. ':readers')
   end
   use_queue(false)
-  return hand_over(grant(nil, token, mode, digits(left + 1))).fence
+  local converted = grant(nil, token, mode, digits(left + 1))
+  if mode == 'r' then
+    converted.token = digits(hold.fence) .. '>' .. token -- its guard keeps the old fence
+    rewrite(converted)
+  end
+  return hand_over(converted).fence
 end
 
 return each(convert, 3)

@@ -151,7 +151,13 @@ impl Plan {
     pub(crate) async fn try_lock_for(self, wait: Duration) -> Result<Option<MultiGuard>> {
         let (by_name, keys) = self.keys?;
         let mut taking = Taking::new(&self.options, self.options.lease, wait);
-        let taken = taking.run(&keys).await?;
+        let taken = match &self.options.array {
+            Some(array) => {
+                let (client, policy) = (&self.options.client, WaitPolicy::For(wait));
+                Box::pin(array.vouch_for(client, policy, taking.run(&keys), Vec::as_slice)).await?
+            }
+            None => taking.run(&keys).await?,
+        };
         if let (None, Some(key)) = (&taken, taking.busy) {
             self.options.client.driver.reporter().report(Event::GaveUp { key });
         }

@@ -4,6 +4,7 @@
 -- (absent)                       free
 -- rl1:w-:<fence>:<token>         held by one writer, until the key expires
 -- rl1:r-:<fence>:[<token>]       held by the readers in <stem>:readers; <token> came first
+-- rl1:r-:<fence>:<old>><token>   the same, after <token> was downgraded from the fence <old>
 -- rl2:s-:<fence>:<weight>        a semaphore, whose permits in <stem>:readers weigh so much in all
 -- the same with + in place of -  marked: somebody may want it
 -- any other string               held by a foreign client, and never written

@@ -29,7 +29,8 @@ struct State {
     unguarded: Expiring<Grant>,
     /// With when each was written, and until when its job counts as done.
     records: Expiring<(Grant, Instant, Instant)>,
-    arrays: AHashMap<Key, u32>,
+    /// With the removals that were prepared since each was last used.
+    arrays: AHashMap<Key, (u32, Vec<u64>)>,
 }
 
 impl State {
@@ -86,16 +87,31 @@ impl State {
                     ..Snapshot::default()
                 }))
             }
+            // The client knows every downgrade here, and has found none from that fence.
+            Op::ForceUnlock { downgraded_from: Some(_), .. } => Reply::Outdated,
             Op::ForceUnlock { .. } => {
                 self.unguarded.remove_if(key, true);
                 Reply::Done
             }
-            Op::Array { action, count } => Reply::Count(match action {
-                ArrayAction::Open => *self.arrays.entry(key.clone()).or_insert(*count),
-                ArrayAction::Read => self.arrays.get(key).copied().unwrap_or(0),
-                ArrayAction::Remove => self.arrays.remove(key).unwrap_or(0),
-            }),
+            &Op::Array { action, count } => Reply::Count(self.use_array(key, action, count)),
         }
+    }
+
+    fn use_array(&mut self, key: &Key, action: ArrayAction, count: u32) -> u32 {
+        if action == ArrayAction::Open {
+            self.arrays.entry(key.clone()).or_insert((count, Vec::new()));
+        }
+        let Some((found, removals)) = self.arrays.get_mut(key) else { return 0 };
+        match action {
+            ArrayAction::Open if *found == count => removals.clear(),
+            ArrayAction::Prepare(removal) if *found == count => removals.push(removal),
+            ArrayAction::Remove(removal) if removals.contains(&removal) => {
+                self.arrays.remove(key);
+                return 0;
+            }
+            _ => {}
+        }
+        *found
     }
 
     /// Follows the wall clock as on a server, so that fences keep rising after a restart.

@@ -187,6 +187,7 @@ impl ClientBuilder {
                 lease: self.lease_options,
                 owner: None,
                 request_id: None,
+                array: None,
             },
         }
     }

@@ -11,10 +11,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::handle::client::INSPECTED_AT_ONCE;
 use crate::hint::Hint;
 use crate::once::Completion;
-use crate::protocol::fence::{full_fence, server_fence};
+use crate::protocol::fence::{ServerFence, full_fence, server_fence};
 use crate::protocol::keys::{Key, is_nested_helper};
 use crate::protocol::reply::Reply;
-use crate::protocol::request::{Detail, Mode, Op};
+use crate::protocol::request::{Detail, Mode};
 use crate::protocol::snapshot::{SeenHold, Snapshot};
 
 /// A lock at one moment.
@@ -133,15 +133,16 @@ impl Client {
     /// [`Conflict`](ErrorKind::Conflict) if the key has no TTL. It may be an application's data, and
     /// is never removed.
     pub async fn force_unlock(&self, name: impl AsRef<[u8]>) -> Result<Vec<Holder>> {
-        self.remove_if(name.as_ref(), |_| true).await
+        self.remove_if(name.as_ref(), None).await
     }
 
     /// As [`force_unlock`](Self::force_unlock), but only if the lock is still under the server's
-    /// grant that `fence` belongs to. That may be a [`Holder::fence`], or a guard's.
+    /// grant that `fence` belongs to. That may be a [`Holder::fence`], or a guard's, even after
+    /// a downgrade.
     ///
     /// Readers that hold together share one grant, and so do the writers of one turn.
     pub async fn force_unlock_if(&self, name: impl AsRef<[u8]>, fence: i64) -> Result<Vec<Holder>> {
-        self.remove_if(name.as_ref(), |hold| hold.fence == Some(server_fence(fence))).await
+        self.remove_if(name.as_ref(), Some(server_fence(fence))).await
     }
 
     /// Examines each primary for what makes locks slow or unsafe. In process there is none.
@@ -150,15 +151,13 @@ impl Client {
         self.options.client.run(async move { backend.diagnose().await }).await
     }
 
-    async fn remove_if(
-        &self,
-        name: &[u8],
-        chosen: impl Fn(&SeenHold) -> bool,
-    ) -> Result<Vec<Holder>> {
+    async fn remove_if(&self, name: &[u8], fence: Option<ServerFence>) -> Result<Vec<Holder>> {
         let client = &self.options.client;
         let key = client.names.listed(name)?;
         let seen = client.inspect(&key).await?;
-        if !seen.holds.iter().any(chosen) {
+        let is_chosen = seen.holds.iter().any(|hold| fence.is_none() || hold.fence == fence);
+        let may_be_downgraded = seen.mode == Some(Mode::Read) && client.config.backend.is_atomic;
+        if !is_chosen && !may_be_downgraded {
             return Ok(Vec::new());
         }
         if seen.holds.iter().any(|hold| hold.lease_left.is_none()) {
@@ -167,7 +166,10 @@ impl Client {
             let error = Error::new(ErrorKind::Conflict, cause).with_hint(hint);
             return Err(error.at(&client.description).about(&key));
         }
-        let removal = client.request(&key, Op::ForceUnlock { version: seen.version.clone() })?;
+        let downgraded_from = fence.filter(|_| !is_chosen);
+        let ((), removal) = client.begin(&key, |lock, caller, cx| {
+            lock.force_unlock(&seen, downgraded_from, caller, cx)
+        })?;
         if !matches!(removal.reply().await?, Reply::Done) {
             return Ok(Vec::new());
         }

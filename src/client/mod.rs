@@ -96,13 +96,13 @@ impl Client {
 
     /// Removes an array's record, and returns whether it had one.
     ///
-    /// To change the count, stop every process that has the array open, call this, and start
-    /// them with the new count. A handle that is still open keeps its old count, and would not
-    /// exclude the new ones.
+    /// To change the count, stop using the array, call this, and open it with the new count. A
+    /// handle with the old count then gets `Conflict`, or, if it is used first, puts that count back
+    /// on record. This takes 2 s, which is how long a handle trusts the count.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](crate::ErrorKind::Conflict) while a segment is held.
+    /// [`Conflict`](crate::ErrorKind::Conflict) while a segment is held, or if one is taken meanwhile.
     pub async fn remove_segmented(&self, name: impl AsRef<[u8]>) -> Result<bool> {
         segmented::remove(&self.options.client, name.as_ref()).await
     }

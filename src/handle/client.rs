@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::select;
+use futures_util::FutureExt;
+use futures_util::future::{Shared, select};
 use tokio::sync::oneshot;
 
 use crate::background::{BackgroundHandle, BackgroundRuntime};
@@ -269,7 +270,14 @@ pub(crate) struct Pending {
     reply: oneshot::Receiver<Result<Reply>>,
 }
 
+/// A reply that many tasks can wait for.
+pub(crate) type SharedReply = Shared<oneshot::Receiver<Result<Reply>>>;
+
 impl Pending {
+    pub(crate) fn shared(self) -> SharedReply {
+        self.reply.shared()
+    }
+
     pub(crate) async fn reply(self) -> Result<Reply> {
         let reply = shielded(self.reply).await.unwrap_or_else(|_| Err(Error::closed()));
         reply.map_err(|error| self.driver.failure(&self.key, error))

@@ -137,6 +137,13 @@ impl RawGuard {
         reply.await.map(drop)
     }
 
+    /// When the server's grant arrived, which may be long before this guard got the hold.
+    pub(crate) fn granted_at(&self) -> Option<Instant> {
+        let mut granted = None;
+        self.acquisition.apply(|lock, guard, _| granted = lock.granted_at(guard));
+        granted
+    }
+
     pub(crate) fn start_work(&self) -> Working {
         Self::start_work_under(std::slice::from_ref(self))
     }

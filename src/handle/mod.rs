@@ -1,5 +1,6 @@
 //! What all handles and guards share: their options, the raw guard, and the client's insides.
 
+pub(crate) mod array;
 pub(crate) mod client;
 pub(crate) mod guard;
 pub(crate) mod options;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::array::OpenArray;
 use super::client::ClientInner;
 use super::guard::{Acquisition, RawGuard};
 use crate::error::{ErrorKind, Result};
@@ -23,6 +24,8 @@ pub(crate) struct HandleOptions {
     pub owner: Option<Owner>,
     /// Takes the place of the owner's.
     pub request_id: Option<RequestId>,
+    /// The array that its locks are segments of.
+    pub array: Option<Arc<OpenArray>>,
 }
 
 /// What to take of a lock.
@@ -82,6 +85,17 @@ impl HandleOptions {
 
     /// Gives `None` if the lock stays busy for longer than `policy` allows.
     pub(crate) async fn acquire(
+        &self,
+        key: &Result<Key>,
+        access: Access,
+        policy: WaitPolicy,
+    ) -> Result<Option<RawGuard>> {
+        let take = || self.take_guard(key, access, policy);
+        let Some(array) = &self.array else { return take().await };
+        Box::pin(array.vouch_for(&self.client, policy, take(), std::slice::from_ref)).await
+    }
+
+    async fn take_guard(
         &self,
         key: &Result<Key>,
         access: Access,

@@ -21,6 +21,9 @@ pub(crate) const SHARES: &str = ":readers";
 pub(crate) const DETAILS: &str = ":details";
 pub(crate) const RECORD: &str = ":done";
 
+/// The same for the only helper of an array's record.
+pub(crate) const REMOVALS: &str = ":removals";
+
 /// How the names of all the keys that a lock can have beside its own end.
 pub(crate) const HELPERS: [&str; 7] =
     [SHARES, DETAILS, RECORD, ":queue", ":waiters", ":permit-queue", ":permit-waiters"];

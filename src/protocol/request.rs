@@ -100,9 +100,15 @@ pub(crate) enum Op {
     Glance { waiter: Option<HolderToken> },
     /// Answered with `Summary`, or with `Seen` by a backend that has no queue.
     Peek { with_leader: bool },
-    /// Removes one version of the lock. Answered with `Done` or `Outdated`.
-    ForceUnlock { version: String },
-    /// Answered with `Count`.
+    /// Replaces one version of the lock with a hold of `token`, which must then be released. With
+    /// `downgraded_from`, only if that was its fence as a writer's. Answered with `Done` or `Outdated`.
+    ForceUnlock {
+        version: String,
+        downgraded_from: Option<ServerFence>,
+        token: HolderToken,
+        lease: Duration,
+    },
+    /// Answered with `Count`, as it is after the action.
     Array { action: ArrayAction, count: u32 },
 }
 
@@ -152,6 +158,7 @@ impl Op {
     pub(crate) fn token_taken(&self) -> Option<&HolderToken> {
         match self {
             Self::Acquire { token, .. }
+            | Self::ForceUnlock { token, .. }
             | Self::Reclaim { grant: Grant { token, .. }, .. }
             | Self::Transfer { to: token, purpose: Transfer::Resume, .. } => Some(token),
             _ => None,
@@ -291,7 +298,11 @@ pub(crate) enum RecordAction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ArrayAction {
+    /// Makes a missing record, and counts as a use of the array.
     Open,
     Read,
-    Remove,
+    /// Starts to watch for uses, on behalf of the removal with this id.
+    Prepare(u64),
+    /// Removes the record, unless the array has been used since then.
+    Remove(u64),
 }

@@ -48,6 +48,7 @@ impl LockState {
             (_, Err(failure)) if is_pending => self.op_failed(request, failure, cx),
             (
                 Op::Transfer { to: token, purpose: Transfer::Resume, .. }
+                | Op::ForceUnlock { token, .. }
                 | Op::Reclaim { grant: Grant { token, .. }, .. },
                 outcome,
             ) if took_effect(&outcome) => {
@@ -279,10 +280,12 @@ impl LockState {
         }
         let result = match (&request.op, op.hold) {
             (_, Some(hold)) => self.hold_op_answered(hold, request, reply, op.is_scheduled(), cx),
+            (Op::ForceUnlock { token, .. }, _) => {
+                self.forced(&mut op, token, &reply, cx);
+                Ok(reply)
+            }
             // Another attempt may have done it, and the guard was good when it was given up.
-            (Op::Release { .. } | Op::ReleaseTicket { .. } | Op::ForceUnlock { .. }, _)
-                if op.may_have_run_twice() =>
-            {
+            (Op::Release { .. } | Op::ReleaseTicket { .. }, _) if op.may_have_run_twice() => {
                 Ok(Reply::Done)
             }
             (Op::Complete { .. }, _) if is_not_held && op.may_have_run_twice() => {

@@ -1,7 +1,7 @@
 //! The events that come from tasks and guards.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::context::{Context, Members, ReplyTo};
 use super::ending::Ending;
@@ -290,19 +290,9 @@ impl LockState {
         Ok(())
     }
 
-    /// Takes note that these holds were removed by force.
-    pub(crate) fn evict(&mut self, removed: &Snapshot, cx: &mut Context) {
-        for seen in &removed.holds {
-            if let Some(id) = self.holds.with_token(&seen.token).map(|hold| hold.id) {
-                self.end_hold(
-                    id,
-                    Ending::Lost(Loss::Removed, "it was unlocked by force"),
-                    None,
-                    cx,
-                );
-            }
-        }
-        self.acquires.iter_mut().for_each(|acquire| acquire.ask_again(cx.now));
+    /// When the server's grant of a guard's hold arrived.
+    pub(crate) fn granted_at(&self, guard: &GuardState) -> Option<Instant> {
+        Some(self.holds.get(guard.place()?.hold)?.granted)
     }
 
     /// The token with which this client stands in the server's queue, if it waits.

@@ -165,7 +165,7 @@ impl LockState {
         let is_in_use = self.acquires.get_mut(token).is_some()
             || self.holds.with_token(token).is_some()
             || self.writes.iter_mut().any(|write| write.then_release(token))
-            || self.ops.find_transfer(|op| op.transfers(token)).is_some();
+            || !self.ops.find(|op| op.transfers(token) || op.forces_with(token)).is_empty();
         if is_in_use {
             return;
         }
@@ -185,6 +185,7 @@ impl LockState {
         op.tell(Err(error), cx);
         match (&op.op, op.hold) {
             (Op::Transfer { .. }, _) => self.undo_transfer(&op.op, cx),
+            (Op::ForceUnlock { token, .. }, _) => self.disown(token, cx),
             (Op::Renew { .. }, Some(hold)) => {
                 self.holds.update(hold, cx, |hold, _| hold.lease.may_be_longer = true);
             }

@@ -44,7 +44,9 @@ pub(super) struct Hold {
     pub ops: SmallMap<OpId, ()>,
     /// What its guards see of the lease.
     validity: SharedValidity,
-    granted: Instant,
+    pub granted: Instant,
+    /// The grant's fence before a downgrade, which its guards keep.
+    pub former_fence: Option<ServerFence>,
     /// How many writers have had a fence from its grant.
     fences_used: u16,
 }
@@ -102,6 +104,7 @@ impl Hold {
             keep: None,
             ops: SmallMap::default(),
             granted: cx.now,
+            former_fence: None,
             fences_used: 0,
         };
         hold.roll(cx);
@@ -346,6 +349,7 @@ impl Hold {
 
     /// Takes on the mode and fence that the server gave it.
     pub(super) fn converted(&mut self, mode: Mode, fence: ServerFence, now: Instant) {
+        self.former_fence = (mode == Mode::Read).then_some(self.grant.fence);
         self.grant = Grant { token: self.grant.token.clone(), fence, mode };
         (self.granted, self.fences_used, self.confirmed) = (now, 0, self.confirmed.max(fence));
         self.details.changed(now);

@@ -13,7 +13,8 @@
 //!
 //! Start with `lock`, which has the steps that follow every event. The events are the `calls` of
 //! tasks and guards, and the backend's `answers`. A guard begins in `admission`, and a hold ends in
-//! `ending`. `recovery` is for a server that may have lost data, `work` for a shutdown, and `watchers`
+//! `ending`. `recovery` is for a server that may have lost data, `force` for an operator, `work` for a
+//! shutdown, and `watchers`
 //! for tasks that await a job's record.
 
 mod acquire;
@@ -24,6 +25,7 @@ mod calls;
 mod context;
 mod details;
 mod ending;
+mod force;
 mod guard_state;
 mod hold;
 mod holder;

@@ -44,6 +44,8 @@ pub(super) struct PendingOp {
 #[derive(Debug)]
 pub(super) enum Caller {
     Waits(ReplyTo),
+    /// Has succeeded already, and waits only for the clean-up, whatever comes of that.
+    Succeeded(ReplyTo),
     /// Is to become the hold's guard, with this fence.
     Resumes(Box<Waiter>, i64),
 }
@@ -116,6 +118,10 @@ impl PendingOp {
         matches!(&self.op, Op::Transfer { grant, to, .. } if grant.token == *token || to == token)
     }
 
+    pub(super) fn forces_with(&self, taker: &HolderToken) -> bool {
+        matches!(&self.op, Op::ForceUnlock { token, .. } if token == taker)
+    }
+
     pub(super) fn ends(&self, ended: &HolderToken) -> bool {
         match &self.op {
             Op::Release { token, .. } | Op::Complete { grant: Grant { token, .. }, .. } => {
@@ -141,6 +147,7 @@ impl PendingOp {
     pub(super) fn tell(&mut self, result: Result<Reply>, cx: &mut Context) {
         match self.caller.take() {
             Some(Caller::Waits(caller)) => cx.reply(Some(caller), result),
+            Some(Caller::Succeeded(caller)) => cx.reply(Some(caller), Ok(Reply::Done)),
             Some(Caller::Resumes(waiter, _)) => {
                 waiter.deny(result.err().unwrap_or_else(Error::lost).into(), cx)
             }

@@ -10,6 +10,7 @@ use crate::support::{failure, ms, secs};
 pub const CASES: &[Case<Stage>] = cases![
     a_downgrade_leaves_no_gap_for_a_writer,
     a_downgrade_admits_waiting_readers,
+    a_downgraded_guard_is_known_by_its_fence,
     a_sole_reader_upgrades_ahead_of_a_waiting_writer,
     two_readers_that_upgrade_at_once_both_keep_reading,
     a_converted_hold_is_still_renewed,
@@ -34,6 +35,20 @@ async fn a_downgrade_admits_waiting_readers(Stage { a, b, .. }: &Stage) {
     let waiter = wait_to_read(b).await;
     let reader = writer.downgrade().await.unwrap();
     assert!(waiter.granted().await.is_held() && reader.is_held());
+}
+
+async fn a_downgraded_guard_is_known_by_its_fence(Stage { a, b, c, .. }: &Stage) {
+    for operator in [a, c] {
+        let reader = a.rwlock(NAME).write().await.unwrap().downgrade().await.unwrap();
+        let fence = reader.fence();
+        assert!(operator.force_unlock_if(NAME, fence / 2).await.unwrap().is_empty());
+        assert_eq!(operator.force_unlock_if(NAME, fence).await.unwrap().len(), 1);
+        assert_eq!(failure(reader.unlock().await), ErrorKind::Lost);
+
+        let later = b.rwlock(NAME).read().await.unwrap();
+        assert!(operator.force_unlock_if(NAME, fence).await.unwrap().is_empty());
+        later.unlock().await.unwrap();
+    }
 }
 
 async fn a_sole_reader_upgrades_ahead_of_a_waiting_writer(Stage { a, b, c, .. }: &Stage) {

@@ -53,5 +53,11 @@ async fn the_count_changes_only_by_removing_an_idle_array(Stage { a, b, .. }: &S
 
     assert!(b.remove_segmented(NAME).await.unwrap());
     assert!(!b.remove_segmented(NAME).await.unwrap());
-    assert_eq!(b.segmented(NAME, 8).await.unwrap().count(), 8);
+    let new = b.segmented(NAME, 8).await.unwrap();
+    assert_eq!(new.count(), 8);
+
+    assert_eq!(failure(array.try_lock("key").await), ErrorKind::Conflict);
+    assert_eq!(failure(array.segment(0).read().await), ErrorKind::Conflict);
+    assert_eq!(failure(array.lock_many(["a", "b"]).await), ErrorKind::Conflict);
+    assert!(new.lock("key").await.unwrap().is_held());
 }

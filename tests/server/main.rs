@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod arrays;
 mod auto_traits;
 mod bad_input;
 mod blocking;

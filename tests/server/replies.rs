@@ -95,6 +95,31 @@ async fn a_repeated_force_unlock_removes_one_holder() {
 }
 
 #[tokio::test]
+async fn a_repeated_force_unlock_names_a_holder_only_if_it_removed_it() {
+    for holder_leaves in [false, true] {
+        let rig = Rig::warm().await;
+        let _warm_up = rig.b.mutex("warm-up").lock().await.unwrap();
+        rig.a.force_unlock("warm-up").await.unwrap();
+        let guard = rig.b_enters().await;
+        let next = rig.wait(&rig.client().await).await;
+        rig.proxy.take_traffic();
+        rig.proxy.delay(Direction::Replies, ms(150));
+        let (removed, _kept) = tokio::join!(rig.a.force_unlock(NAME), async {
+            eventually_async("it has looked", async || rig.proxy.traffic().round_trips > 0).await;
+            rig.proxy.drop_next_reply();
+            if holder_leaves {
+                guard.unlock().await.unwrap();
+                return None;
+            }
+            Some(guard)
+        });
+        assert_eq!(rig.proxy.traffic().dropped_replies, 1);
+        assert_eq!(removed.unwrap().len(), usize::from(!holder_leaves));
+        next.granted().await.unlock().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_request_that_was_overtaken_leaves_the_next_holder_alone() {
     let rig = Rig::without_looks().await;
     let guard = rig.a.mutex(NAME).lock().await.unwrap();

@@ -4,7 +4,7 @@ use ahash::AHashMap;
 
 use crate::error::{Error, ErrorKind};
 use crate::protocol::reply::{Busy, Failure, Outcome, Reply, took_effect};
-use crate::protocol::request::Op;
+use crate::protocol::request::{ArrayAction, Op};
 use crate::protocol::snapshot::{SeenHold, Snapshot, Summary};
 
 /// A quorum's version of a lock is its servers' versions, joined by this.
@@ -62,6 +62,7 @@ impl<'a> Votes<'a> {
             Op::Acquire { .. } => Some(Reply::Busy(self.busy())),
             Op::Inspect | Op::Glance { .. } => Some(Reply::Seen(Box::new(self.snapshot()))),
             Op::Peek { .. } => Some(Reply::Summary(self.summary().map(Box::new))),
+            Op::Array { action: ArrayAction::Remove(_), .. } => Some(Reply::Count(self.count(0))),
             Op::Array { count, .. } => Some(Reply::Count(self.count(*count))),
             Op::ForceUnlock { .. } if self.recovering().is_some() => self.recovering(),
             Op::ForceUnlock { .. } if self.is_defeated() => Some(Reply::Outdated),

@@ -58,7 +58,7 @@ impl Vote {
             match &mut request.op {
                 Op::Renew { grant, .. } | Op::Transfer { grant, .. } => grant.fence = ANY_FENCE,
                 Op::Reclaim { any_fence, .. } => *any_fence = true,
-                Op::ForceUnlock { version } => {
+                Op::ForceUnlock { version, .. } => {
                     let own = version.split(VERSION_SEPARATOR).nth(server);
                     *version = own.unwrap_or_default().to_owned();
                 }

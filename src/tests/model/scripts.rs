@@ -160,12 +160,13 @@ impl Bench<'_> {
                 Op::Reclaim { grant, lease: LEASE, confirmed, any_fence: false }
             }
             Action::Force if self.model.hold.is_some() => {
-                Op::ForceUnlock { version: self.inspect().version }
+                let (version, token) = (self.inspect().version, successor.grant.token.clone());
+                Op::ForceUnlock { version, downgraded_from: None, token, lease: LEASE }
             }
             Action::Replay(age) if age < self.sent.len() => {
                 match self.sent[self.sent.len() - 1 - age].clone() {
-                    Op::ForceUnlock { version } => {
-                        let reply = self.call(Op::ForceUnlock { version });
+                    op @ Op::ForceUnlock { .. } => {
+                        let reply = self.call(op);
                         return match self.model.is_in_grace {
                             true => assert!(matches!(reply, Reply::Recovering(_)), "{reply:?}"),
                             false => assert!(matches!(reply, Reply::Outdated), "{reply:?}"),
@@ -215,6 +216,11 @@ impl Bench<'_> {
         }
         let start = Instant::now();
         let real = self.call(op.clone());
+        // The model takes the lock and releases it in one step.
+        if let (Op::ForceUnlock { token, .. }, Reply::Done) = (&op, &real) {
+            assert!(matches!(self.call(op.clone()), Reply::Done), "a repeat finds its token");
+            self.call(Op::Release { token: token.clone(), has_details: false, confirmed: None });
+        }
         if let (Op::Acquire { token, lease, .. }, Reply::Granted(..))
         | (Op::Renew { grant: Grant { token, .. }, lease, .. }, Reply::Confirmed(_))
         | (Op::Reclaim { grant: Grant { token, .. }, lease, .. }, Reply::Confirmed(_))

@@ -227,8 +227,13 @@ impl Server {
 
     /// Returns the messages that it published.
     pub fn force_unlock(&mut self, lock: usize, gate: Gate, now: Micros) -> Vec<Notice> {
-        let version = self.inspect(lock, now).version;
-        self.ask(lock, Op::ForceUnlock { version }, gate, now).1
+        let Snapshot { version, mode, .. } = self.inspect(lock, now);
+        let permits = if mode == Some(Mode::Permit) { "*1000000/1000000" } else { "" };
+        let token = HolderToken::new(&format!("0-0p{permits}\toperator"));
+        let lease = std::time::Duration::from_secs(5);
+        let take = Op::ForceUnlock { version, downgraded_from: None, token: token.clone(), lease };
+        let release = Op::Release { token, has_details: false, confirmed: None };
+        [take, release].into_iter().flat_map(|op| self.ask(lock, op, gate, now).1).collect()
     }
 
     fn snapshot(&mut self, lock: usize, now: Micros) -> Snapshot {

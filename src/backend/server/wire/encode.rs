@@ -73,6 +73,7 @@ impl Envelope<'_> {
                 (Op::Renew { has_details: true, .. }, _, true) => &[keys::SHARES, keys::DETAILS],
                 (_, Kind::RenewShare, _) => &[keys::SHARES],
                 (_, Kind::RenewWrite, _) | (_, _, false) => &[],
+                (_, Kind::Array, true) => &[keys::REMOVALS],
                 (_, _, true) => &HELPERS,
             };
             others.extend(helpers.iter().map(|helper| self.names.helper(key, helper)));
@@ -174,10 +175,19 @@ impl Envelope<'_> {
                 call.arg("glance").arg(waiter.as_ref().map_or("", HolderToken::as_str))
             }
             Op::Peek { with_leader } => call.arg(u8::from(*with_leader)),
-            Op::ForceUnlock { version } => call.arg(version),
-            Op::Array { action: ArrayAction::Open, count } => call.arg("open").arg(count),
-            Op::Array { action: ArrayAction::Read, count } => call.arg("read").arg(count),
-            Op::Array { action: ArrayAction::Remove, count } => call.arg("remove").arg(count),
+            Op::ForceUnlock { version, downgraded_from, token, lease } => {
+                let call = call.arg(version).arg(downgraded_from.unwrap_or(0));
+                call.arg(token.as_str()).arg(millis(*lease))
+            }
+            Op::Array { action, count } => {
+                let (action, removal) = match *action {
+                    ArrayAction::Open => ("open", 0),
+                    ArrayAction::Read => ("read", 0),
+                    ArrayAction::Prepare(removal) => ("prepare", removal),
+                    ArrayAction::Remove(removal) => ("remove", removal),
+                };
+                call.arg(action).arg(count).arg(removal)
+            }
         };
     }
 }

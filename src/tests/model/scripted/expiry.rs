@@ -93,7 +93,7 @@ impl Lock {
         }
 
         let (lease, has_details, lingers) = (LEASE, true, false);
-        let retention = lease;
+        let (retention, taker) = (lease, self.token(5, mode));
         let mut requests = vec![
             (acquire(&token, mode), Some(token.clone())),
             (acquire(&peer, mode), Some(peer)),
@@ -113,7 +113,10 @@ impl Lock {
                 },
                 None,
             ),
-            (Op::ForceUnlock { version }, None),
+            (
+                Op::ForceUnlock { version, downgraded_from: None, token: taker.clone(), lease },
+                Some(taker),
+            ),
             (Op::Inspect, None),
             (Op::Peek { with_leader: true }, None),
         ];

@@ -97,7 +97,11 @@ impl Requests {
                 1 => Op::Glance { waiter: Some(token) },
                 _ => Op::Peek { with_leader: random.bool() },
             },
-            22 => Op::ForceUnlock { version: self.versions.get(&key).cloned().unwrap_or_default() },
+            22 => {
+                let version = self.versions.get(&key).cloned().unwrap_or_default();
+                let downgraded_from = (random.u8(..4) == 0).then_some(grant.fence);
+                Op::ForceUnlock { version, downgraded_from, token, lease }
+            }
             23..=25 => Op::Reclaim { grant, lease, confirmed, any_fence: random.bool() },
             26..=28 => {
                 let job = Then::Complete { remember: lease, retention };
@@ -108,7 +112,8 @@ impl Requests {
                 Op::Execute { grant, commands, then, has_details }
             }
             _ => {
-                let actions = [ArrayAction::Open, ArrayAction::Read, ArrayAction::Remove];
+                let (prepare, remove) = (ArrayAction::Prepare(1), ArrayAction::Remove(1));
+                let actions = [ArrayAction::Open, ArrayAction::Read, prepare, remove];
                 Op::Array { action: pick(random, &actions), count: random.u32(1..3) }
             }
         };
