@@ -12,7 +12,9 @@ use crate::state::GuardState;
 
 /// While this lives, a shutdown marks its guards lost but does not release their locks.
 #[must_use = "the work counts as ended when this is dropped"]
-pub struct Working(SmallVec<[(Arc<ClientInner>, Key, Arc<GuardState>); 1]>);
+pub struct Working(SmallVec<[Member; 1]>);
+
+type Member = (Arc<ClientInner>, Key, Arc<GuardState>);
 
 impl Working {
     /// The work may start only if its guards are found to be held after this call.
