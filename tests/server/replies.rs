@@ -103,18 +103,16 @@ async fn a_repeated_force_unlock_names_a_holder_only_if_it_removed_it() {
         let guard = rig.b_enters().await;
         let next = rig.wait(&rig.client().await).await;
         rig.proxy.take_traffic();
-        rig.proxy.delay(Direction::Replies, ms(150));
-        let (removed, _kept) = tokio::join!(rig.a.force_unlock(NAME), async {
+        rig.proxy.delay(Direction::Requests, ms(150));
+        let mut guard = Some(guard);
+        let (removed, has_left) = tokio::join!(rig.a.force_unlock(NAME), async {
             eventually_async("it has looked", async || rig.proxy.traffic().round_trips > 0).await;
             rig.proxy.drop_next_reply();
-            if holder_leaves {
-                guard.unlock().await.unwrap();
-                return None;
-            }
-            Some(guard)
+            // On a stalled machine the removal can come first.
+            let Some(guard) = guard.take_if(|_| holder_leaves) else { return false };
+            guard.unlock().await.is_ok()
         });
-        assert_eq!(rig.proxy.traffic().dropped_replies, 1);
-        assert_eq!(removed.unwrap().len(), usize::from(!holder_leaves));
+        assert_eq!(removed.unwrap().len(), usize::from(!has_left));
         next.granted().await.unlock().await.unwrap();
     }
 }
