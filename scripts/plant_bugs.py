@@ -289,6 +289,18 @@ BUGS = [
         "Some(sent) < self.recovery.changed_at",
         "!BUG && Some(sent) < self.recovery.changed_at",
     ),
+    Bug(
+        "commands-without-hold",
+        "lua/execute.lua",
+        "if not (hold and hold.mode == 'w'",
+        "if not BUG and not (hold and hold.mode == 'w'",
+    ),
+    Bug(
+        "commands-repeated",
+        "src/state/writes.rs",
+        "Err(Failure { error, may_have_run: false }) if error.is_worth_repeating()",
+        "Err(Failure { error, may_have_run }) if (BUG || !may_have_run) && error.is_unavailable()",
+    ),
 ]
 
 

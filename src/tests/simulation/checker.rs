@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
 
+use super::counter::Counters;
 use super::excuses::{Excuse, Excuses};
 use super::grace::Graces;
 use super::order::Order;
@@ -16,7 +17,7 @@ use super::server::is_counter;
 use super::world::{Event, World, trace};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::reply::{Outcome, Reply};
-use crate::protocol::request::{Grant, Mode, Op, Request, Transfer};
+use crate::protocol::request::{Grant, Mode, Op, Request, Then, Transfer};
 use crate::state::{GuardState, HoldSpec, LEAST_FOR_SERVER, Loss, Verdict, WaitPolicy};
 
 /// One acquisition, from its start until its task drops it.
@@ -76,6 +77,7 @@ struct History {
 #[derive(Default)]
 pub struct Checker {
     pub calls: BTreeMap<u64, Call>,
+    pub counters: Counters,
     pub excuses: Excuses,
     pub graces: Graces,
     pub order: Order,
@@ -135,11 +137,12 @@ impl World {
                 let history = &mut self.checker.locks[call.lock];
                 history.busy_until = history.busy_until.max(self.now + 60 * MILLI);
                 let must_last = call.is_renewed && call.since >= self.checker.disturbed_until;
-                assert!(!must_last, "a renewed hold was lost with no fault: guard {id}, {loss:?}");
-                lost.push((id, loss, call.is_renewed));
+                lost.push((id, loss, call.is_renewed, must_last));
             }
         }
-        for (id, loss, is_renewed) in lost {
+        for (id, loss, is_renewed, must_last) in lost {
+            let is_fair = !must_last || self.has_unsure_commands(id);
+            assert!(is_fair, "a renewed hold was lost with no fault: guard {id}, {loss:?}");
             match loss {
                 Loss::Removed => self.check_removal(id),
                 Loss::Expired if is_renewed => self.check_expiry(id),
@@ -321,8 +324,9 @@ impl World {
         if let Op::Acquire { token, lingers, .. } = &request.op {
             self.note_asked(token_id(token), *lingers);
         }
-        if let Op::Release { token, .. } | Op::Transfer { grant: Grant { token, .. }, .. } =
-            &request.op
+        if let Op::Release { token, .. }
+        | Op::Transfer { grant: Grant { token, .. }, .. }
+        | Op::Execute { grant: Grant { token, .. }, then: Then::Release, .. } = &request.op
         {
             self.checker.given_up.insert(token_id(token));
         }
@@ -353,10 +357,12 @@ impl World {
                 *until = (self.now + left.as_micros() as Micros).max(*until);
             }
             (Op::Complete { grant, remember, .. }, Ok(Reply::Done))
-                if self.checker.record_fence < grant.fence =>
-            {
+            | (
+                Op::Execute { grant, then: Then::Complete { remember, .. }, .. },
+                Ok(Reply::Executed(_)),
+            ) if self.checker.record_fence < grant.fence => {
                 self.checker.record_fence = grant.fence;
-                self.checker.excuses.note_new_record();
+                self.checker.excuses.note_new_record(matches!(request.op, Op::Execute { .. }));
                 // A client that writes the record again counts what is left on its own clock.
                 let remember = remember.as_micros() as Micros * 99 / 100;
                 let until = (self.now + remember).saturating_sub(2 * MILLI);
@@ -381,7 +387,9 @@ impl World {
                 assert!(is_clean, "something is left behind: {seen:?}");
             }
             for key in server.keys(self.now + self.checker.stepped_back + 20 * SECOND) {
-                let may_stay = is_counter(&key) || key == names().grace_record(0);
+                let may_stay = is_counter(&key)
+                    || key == names().grace_record(0)
+                    || key.starts_with(b"count:");
                 assert!(may_stay, "a key never expires: {}", key.escape_ascii());
             }
         }

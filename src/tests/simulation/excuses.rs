@@ -44,6 +44,12 @@ pub enum Excuse {
     CounterAndClock,
     /// The client cannot tell in which mode the server has the hold, and gives it up.
     UnansweredConversion,
+    /// Data commands were cancelled, unanswered or forgotten, and the client gives their hold up.
+    UnsureCommands,
+    /// Data commands were on their way when the server was emptied.
+    SentBeforeLoss,
+    /// The job was completed with data commands, so its record must not be written again.
+    CommittedJob,
 }
 
 /// What a fault did to a server's data.
@@ -73,6 +79,7 @@ pub struct Excuses {
     returned: AHashSet<TokenId>,
     /// What has struck the job's record since it was written.
     record: Vec<Broken>,
+    is_record_committed: bool,
     /// The lock and the fence of each read hold that old data brought back.
     revived: AHashSet<(usize, ServerFence)>,
     /// Fences need not rise once both of these have happened.
@@ -81,7 +88,8 @@ pub struct Excuses {
 }
 
 impl Excuses {
-    pub fn note_new_record(&mut self) {
+    pub fn note_new_record(&mut self, is_committed: bool) {
+        self.is_record_committed = is_committed;
         self.record.clear();
     }
 }
@@ -91,6 +99,9 @@ impl World {
     pub fn change_data(&mut self, server: usize, damage: Damage, change: impl FnOnce(&mut Server)) {
         let (before, counters) = (self.snapshots(server), self.servers[server].counters(self.now));
         change(&mut self.servers[server]);
+        if damage == Damage::Forgotten {
+            self.checker.counters.note_loss(self.now);
+        }
         let left = self.servers[server].counters(self.now);
         self.checker.excuses.has_lost_counter |=
             counters.iter().any(|(key, count)| left.get(key).is_none_or(|left| left < count));
@@ -209,7 +220,10 @@ impl World {
         let record = &self.checker.excuses.record;
         let has_ended = !record.is_empty() && !self.clients[client].has_tasks;
         let excuse = record.iter().find_map(|copy| self.excuse_for(client, 0, copy));
-        excuse.or(has_ended.then_some(Excuse::NoLivingClient))
+        let is_committed = !record.is_empty() && self.checker.excuses.is_record_committed;
+        excuse
+            .or(has_ended.then_some(Excuse::NoLivingClient))
+            .or(is_committed.then_some(Excuse::CommittedJob))
     }
 
     /// Why some server may lack the guard's hold for good.

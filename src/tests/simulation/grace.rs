@@ -204,6 +204,8 @@ impl World {
         let members = call.group.iter().filter(|it| self.checker.calls.contains_key(it));
         let excuse = [&id].into_iter().chain(members).find_map(|&it| self.excuse_of(it));
         let excuse = excuse.or(is_unsure.then_some(Excuse::UnansweredConversion));
+        let excuse =
+            excuse.or_else(|| self.has_unsure_commands(id).then_some(Excuse::UnsureCommands));
         self.excuse(excuse, id, "a connected holder loses its hold");
     }
 

@@ -9,6 +9,7 @@ use super::world::{ClientEvent, Event, World, trace};
 use crate::backend::grace_watch::GraceWatch;
 use crate::backend::look_schedule::{LOOK_INTERVAL, LookSchedule, Situation};
 use crate::protocol::grace::{DEFAULT_GRACE, Gate, Look, Sighting, Stake};
+use crate::protocol::request::{Kind, Request};
 
 /// A new connection that is silent for this long is replaced when the next request comes.
 const STALE_AFTER: Micros = 200 * MILLI;
@@ -20,6 +21,8 @@ pub struct Link {
     run: Option<u64>,
     /// When a first look left that has not been answered.
     opened: Option<Micros>,
+    /// When the client last learned that the server may have lost data.
+    changed_at: Option<Instant>,
     /// The batches that wait for that look, each with its round.
     waiting: Vec<(Batch, u64)>,
 }
@@ -38,7 +41,7 @@ pub struct Looking {
 impl Link {
     pub fn new(now: Instant) -> Self {
         let (watch, schedule) = (GraceWatch::new(DEFAULT_GRACE), LookSchedule::new(now));
-        Self { watch, schedule, run: None, opened: None, waiting: Vec::new() }
+        Self { watch, schedule, run: None, opened: None, changed_at: None, waiting: Vec::new() }
     }
 }
 
@@ -53,6 +56,12 @@ impl World {
                 return self.clients[client].links[server].waiting.push((batch, round));
             }
             batch.gate = Gate::Closed(0);
+        }
+        let changed_at = self.clients[client].links[server].changed_at;
+        let is_outdated =
+            |it: &Request| it.op.kind() == Kind::Execute && changed_at >= Some(it.sent);
+        if batch.requests.iter().any(is_outdated) {
+            return self.fail(&batch, Some(round), true);
         }
         self.carry(batch, round);
     }
@@ -109,6 +118,7 @@ impl World {
         link.run = link.run.max(Some(run));
         link.schedule.answered();
         if link.watch.observe(sighting, (sent, received), stake).may_have_forgotten {
+            link.changed_at = Some(received);
             trace!(self, "client {client} finds that server {server} has changed");
             self.update(client, |table| table.server_changed(&|_| true));
         }

@@ -3,6 +3,7 @@
 
 mod agenda;
 mod checker;
+mod counter;
 mod excuses;
 mod exhaustive;
 mod faults;

@@ -74,6 +74,7 @@ impl World {
         };
         let (outcomes, messages) = match requests[0].op.kind() {
             Kind::Reclaim => self.watch_reclaims(server, requests, serve),
+            Kind::Execute => self.watch_commands(requests, serve),
             _ => serve(self),
         };
         for (request, outcome) in requests.iter().zip(&outcomes) {
@@ -164,7 +165,10 @@ impl World {
         if self.strikes_packet(Fault::RequestLost, client, lock) {
             return self.fail(&batch, Some(round), false);
         }
-        if self.strikes_packet(Fault::RequestRepeated, client, lock) {
+        self.note_carried(&batch);
+        // A copy stands for one that the client sent again, which it never does with data commands.
+        let may_repeat = batch.requests[0].op.kind() != Kind::Execute;
+        if may_repeat && self.strikes_packet(Fault::RequestRepeated, client, lock) {
             let delay = up_to(&mut self.rng, LONGEST_DELAY);
             self.schedule(delay, Event::Request { batch: batch.clone(), round: None });
         }

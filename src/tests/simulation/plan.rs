@@ -23,7 +23,7 @@ macro_rules! listed {
 }
 
 listed!(Feature: Turns Readers Linger Owners MaxHold FixedLease TimedWait Cancel Extend Conversion
-    Ticket UnlockAfter ManyLocks Permits Once Quorum);
+    Ticket UnlockAfter ManyLocks Permits Once Writes Quorum);
 
 listed!(Fault: RequestLost RequestLate RequestRepeated ReplyLost ReplyLate MessageLost MessageLate
     MessageRepeated Partition Pause Crash Shutdown ClockRate ClockForward ClockBack Restart Wipe
@@ -63,7 +63,8 @@ impl Features {
 
     /// Leaves out those that a guard uses only once it takes a further step.
     pub fn before_any_step(self) -> Self {
-        let steps = [Feature::Extend, Feature::Conversion, Feature::Ticket, Feature::UnlockAfter];
+        use Feature::{Conversion, Extend, Ticket, UnlockAfter, Writes};
+        let steps = [Extend, Conversion, Ticket, UnlockAfter, Writes];
         steps.into_iter().fold(self, |rest, step| rest.with(step, false))
     }
 
@@ -149,11 +150,11 @@ impl Plan {
 
     /// Each run has only some of the features and faults, because one can hide the bugs of another.
     fn short(rng: &mut Rng) -> Self {
-        use Feature::{Conversion, Linger, Once, Permits, Quorum};
+        use Feature::{Conversion, Linger, Once, Permits, Quorum, Writes};
         let (is_quorum, is_calm) = (rng.u8(..6) == 0, rng.u8(..4) == 0);
         let is_used = |feature: &Feature| match feature {
             Quorum => is_quorum,
-            Conversion | Linger | Once | Permits if is_quorum => false,
+            Conversion | Linger | Once | Permits | Writes if is_quorum => false,
             _ => rng.u8(..5) < 2,
         };
         let features: Vec<_> = Feature::ALL.iter().copied().filter(is_used).collect();

@@ -54,7 +54,7 @@ pub struct Guard {
     pub id: u64,
     pub state: Arc<GuardState>,
     pub lock: usize,
-    task: Task,
+    pub task: Task,
 }
 
 impl Task {
@@ -142,7 +142,7 @@ impl Task {
     }
 
     /// Applies an event, and waits for its reply.
-    async fn call(
+    pub async fn call(
         &self,
         lock: usize,
         start: impl FnOnce(&mut LockState, ReplyTo, &mut Context) -> Result<()>,

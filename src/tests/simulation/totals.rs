@@ -21,6 +21,10 @@ pub struct Totals {
     pub graces: u64,
     /// Holds that a server had forgotten, and took back.
     pub reclaims: u64,
+    /// Writes to a counter that were acknowledged.
+    pub updates: u64,
+    /// Calls of data commands that the server refused, since their hold was gone.
+    pub stale_commands: u64,
     pub excused: Excused,
     pub faults: BTreeMap<Fault, u64>,
     pub pairs: BTreeSet<(Feature, Fault)>,
@@ -38,6 +42,8 @@ pub struct Excused {
     pub fences: Cases,
     /// Attempts at a job that was done.
     pub jobs: Cases,
+    /// Writes to a counter that had changed since it was read.
+    pub updates: Cases,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -69,6 +75,9 @@ impl Totals {
         self.local_passes += other.local_passes;
         self.graces += other.graces;
         self.reclaims += other.reclaims;
+        self.updates += other.updates;
+        self.stale_commands += other.stale_commands;
+        self.excused.updates.add_all(&other.excused.updates);
         self.excused.overlaps.add_all(&other.excused.overlaps);
         self.excused.losses.add_all(&other.excused.losses);
         self.excused.fences.add_all(&other.excused.fences);
@@ -95,6 +104,7 @@ impl Totals {
         let missed = self.missed_pairs();
         assert!(missed.is_empty(), "these pairs of feature and fault were not reached: {missed:?}");
         assert!(self.reclaims > 0, "no hold was reclaimed");
+        assert!(self.updates > 0 && self.stale_commands > 0, "no commands ran, or none came late");
         let is_contended = self.after_wait * 2 >= self.server_grants;
         assert!(is_contended, "fewer than half of the server's grants followed a wait");
     }
@@ -106,6 +116,8 @@ impl fmt::Display for Totals {
         writeln!(f, "{} server grants ({} after a wait)", self.server_grants, self.after_wait)?;
         writeln!(f, "{} local passes", self.local_passes)?;
         writeln!(f, "{} graces, {} holds written back", self.graces, self.reclaims)?;
+        writeln!(f, "{} updates, {} stale calls refused", self.updates, self.stale_commands)?;
+        writeln!(f, "updates excused: {:?}", self.excused.updates.0)?;
         writeln!(f, "overlaps excused: {:?}", self.excused.overlaps.0)?;
         writeln!(f, "losses excused: {:?}", self.excused.losses.0)?;
         writeln!(f, "fences excused: {:?}", self.excused.fences.0)?;

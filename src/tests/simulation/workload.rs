@@ -14,7 +14,7 @@ use crate::multi::Taking;
 use crate::once::{self, Found};
 use crate::protocol::fence::{full_fence, server_fence};
 use crate::protocol::reply::Reply;
-use crate::protocol::request::{Grant, Mode, Op, Transfer};
+use crate::protocol::request::{Grant, Mode, Op, Then, Transfer};
 use crate::protocol::token::Permits;
 use crate::state::{HoldSpec, LeaseOptions, WaitPolicy};
 
@@ -45,7 +45,8 @@ impl Job {
         use Feature::*;
         let mut features = Features::default();
         for &feature in &plan.features {
-            let is_on = matches!(feature, Turns | Quorum) || rng.u8(..plan.feature_odds) < 2;
+            let is_on =
+                matches!(feature, Turns | Writes | Quorum) || rng.u8(..plan.feature_odds) < 2;
             features = features.with(feature, is_on);
         }
         // Each of these rules out the features after it.
@@ -125,8 +126,10 @@ impl Job {
             let wish = Wish { hold: HoldSpec { mode, ..self.wish.hold }, ..self.wish };
             let nested = self.task.acquire(wish, WaitPolicy::Try).await?;
             self.hold(&nested).await?;
+            self.update(&nested, Then::Release).await;
         }
         if self.uses(Feature::Ticket) {
+            self.update(&guard, Then::Stay).await?;
             return self.pass_ticket(guard).await;
         }
         let mut mode = self.wish.hold.mode;
@@ -136,6 +139,7 @@ impl Job {
             guard.describe(|call| call.is_converting = false);
             self.hold(&guard).await?;
         }
+        self.update(&guard, Then::Release).await?;
         let keep_for = Duration::from_micros(up_to(&mut self.rng, SECOND));
         let is_kept = self.uses(Feature::UnlockAfter) && mode == Mode::Write;
         if is_kept {
@@ -170,6 +174,24 @@ impl Job {
             self.task.sleep(self.rng.u64(..4 * SECOND)).await;
         }
         Some(())
+    }
+
+    /// Has a writer read its lock's counter, work, and write it. Gives `None` after a commit,
+    /// which does `then`.
+    async fn update(&mut self, guard: &Guard, then: Then) -> Option<()> {
+        let mode = self.task.world.borrow().checker.calls[&guard.id].mode;
+        if !self.uses(Feature::Writes) || mode != Mode::Write {
+            return Some(());
+        }
+        let count = guard.read_counter().await?;
+        // After a long hold its client has mostly heard of a loss, and the server's check goes untried.
+        match self.rng.bool() {
+            true => self.hold(guard).await?,
+            false => self.task.sleep(up_to(&mut self.rng, 100 * MILLI)).await,
+        }
+        let then = pick(&mut self.rng, &[then, then, Then::Stay]);
+        guard.write_counter(count, then).await?;
+        matches!(then, Then::Stay).then_some(())
     }
 
     /// Returns the mode that the guard then has.
@@ -262,6 +284,7 @@ impl Job {
             if is_long { self.rng.u64(..10 * SECOND) } else { up_to(&mut self.rng, SECOND) };
         let remember = Duration::from_micros(remember);
         let retention = once::retention(&handle.config());
+        self.update(&guard, Then::Complete { remember, retention }).await?;
         let complete =
             guard.call(|lock, guard, to, cx| lock.complete(guard, remember, retention, to, cx));
         complete.await.map(drop)
