@@ -9,13 +9,16 @@
 //! | a fence is above those of earlier conflicting spans | only those from before the removal |
 //! | no two writers have one fence | checked, unless its lock had two primaries |
 //! | a register loses no update | checked, unless two primaries issued one fence |
+//! | no commit is lost, doubled or wrongly denied | checked |
 //! | work resumes, nothing breaks, nothing is left | checked |
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::excuse::Excuse;
-use crate::history::{Cause, Completion, Healing, History, Mode, Sighting, Span, Time, Update};
+use crate::history::{
+    Cause, Completion, Count, Healing, History, Mode, Sighting, Span, Time, Update,
+};
 
 /// What the checker must know of the workload.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +48,8 @@ pub enum Violation<'a> {
     FenceReused(&'a Span, &'a Span),
     /// The update was overwritten by one that had not seen it, or is missing at the end.
     LostUpdate(&'a Update, Option<&'a Update>),
+    /// A commit was lost or doubled, or one that was refused has run.
+    Miscount(&'a Count),
     LimitExceeded(Vec<&'a Span>),
     /// The reported leader never campaigned, or this leader's span contradicts the report.
     FalseLeader(&'a Sighting, Option<&'a Span>),
@@ -62,6 +67,7 @@ impl Violation<'_> {
                 Some(span.from)
             }
             Self::LostUpdate(update, _) => Some(update.at),
+            Self::Miscount(count) => Some(count.at),
             Self::LimitExceeded(permits) => permits.last().map(|permit| permit.from),
             Self::FalseLeader(seen, _) => Some(seen.at),
             Self::JobRepeated(_, attempt) => Some(attempt.from),
@@ -78,6 +84,7 @@ impl std::fmt::Display for Violation<'_> {
             Self::FenceOrder(a, b) => write!(f, "fences out of order\n  {a:?}\n  {b:?}"),
             Self::FenceReused(a, b) => write!(f, "one fence for two writers\n  {a:?}\n  {b:?}"),
             Self::LostUpdate(a, b) => write!(f, "lost update\n  {a:?}\n  overwritten by {b:?}"),
+            Self::Miscount(count) => write!(f, "a commit is lost, doubled or denied\n  {count:?}"),
             Self::LimitExceeded(permits) => {
                 write!(f, "permits over the limit")?;
                 permits.iter().try_for_each(|permit| write!(f, "\n  {permit:?}"))
@@ -115,6 +122,9 @@ impl<'a> Checker<'a> {
             found.extend(self.repeated_jobs(lock, &spans));
         }
         found.extend(self.lost_updates());
+        let is_wrong =
+            |it: &&Count| it.count != it.commits || history.refused_writers.contains(&it.writer);
+        found.extend(history.counts.iter().filter(is_wrong).map(Violation::Miscount));
         found.extend(history.healings.iter().filter_map(|&healing| {
             let idle = self.recovery(healing).err()?;
             Some(Violation::Stalled(healing.at, idle))

@@ -9,7 +9,7 @@ use crate::history::Cause::{
 };
 use crate::history::Mode::{Permit, Read, Write};
 use crate::history::{
-    Absence, Completion, Event, History, Mode, Removal, Sighting, Span, Time, Update,
+    Absence, Completion, Count, Event, History, Mode, Removal, Sighting, Span, Time, Update,
 };
 
 const RULES: Rules = Rules {
@@ -82,6 +82,7 @@ fn verdict(events: impl IntoIterator<Item = Event>) -> String {
         Violation::FenceOrder(..) => "order",
         Violation::FenceReused(..) => "reuse",
         Violation::LostUpdate(..) => "lost",
+        Violation::Miscount(_) => "miscount",
         Violation::LimitExceeded(_) => "limit",
         Violation::FalseLeader(..) => "leader",
         Violation::JobRepeated(..) => "repeated",
@@ -92,6 +93,15 @@ fn verdict(events: impl IntoIterator<Item = Event>) -> String {
     };
     let kinds: Vec<_> = checker.violations().iter().map(kind).collect();
     kinds.join(" ")
+}
+
+#[test]
+fn no_fault_excuses_a_miscount_or_a_refused_commit_that_ran() {
+    let read = |count, commits| Event::Count(Count { count, commits, writer: 7, at: ms(210) });
+    let refused = |writer| Event::CommitRefused { writer };
+    assert_eq!(verdict([read(3, 3), refused(8)]), "");
+    assert_eq!(verdict([read(3, 3), refused(7)]), "miscount");
+    assert_eq!(verdict([removal(RolledBack), absence(), read(3, 4)]), "miscount");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What happened in a run. Workers append events to files, and the harness gathers them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -95,6 +95,17 @@ pub struct Update {
     pub at: Time,
 }
 
+/// What a guard read of the counter that is kept with data commands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Count {
+    pub count: u64,
+    /// How many commits the server has run.
+    pub commits: u64,
+    /// The owner of the last of them.
+    pub writer: u64,
+    pub at: Time,
+}
+
 /// A leader that a call reported, at some instant from `asked` to `at`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sighting {
@@ -162,6 +173,12 @@ pub enum Event {
     Update(Update),
     /// A register turned away a stale holder.
     FencedOff,
+    Count(Count),
+    Committed,
+    /// A commit gave an error which says that nothing ran.
+    CommitRefused {
+        writer: u64,
+    },
     Fault(Fault),
     Removal(Removal),
     Absence(Absence),
@@ -209,6 +226,9 @@ pub struct History {
     pub grants: u64,
     pub updates: Vec<Update>,
     pub fenced_off: u64,
+    pub counts: Vec<Count>,
+    pub commits: u64,
+    pub refused_writers: HashSet<u64>,
     pub faults: Vec<Fault>,
     pub removals: Vec<Removal>,
     pub absences: Vec<Absence>,
@@ -230,6 +250,9 @@ impl History {
             Event::Span(span) => self.add_span(span),
             Event::Update(update) => self.updates.push(update),
             Event::FencedOff => self.fenced_off += 1,
+            Event::Count(count) => self.counts.push(count),
+            Event::Committed => self.commits += 1,
+            Event::CommitRefused { writer } => _ = self.refused_writers.insert(writer),
             Event::Fault(fault) => self.faults.push(fault),
             Event::Removal(removal) => self.removals.push(removal),
             Event::Absence(absence) => self.absences.push(absence),

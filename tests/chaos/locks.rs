@@ -18,10 +18,11 @@ pub const RELAY: Range<usize> = 5..6;
 pub const STICKY: Range<usize> = 6..10;
 pub const SEGMENTS: Range<usize> = 10..12;
 pub const ELECTION: usize = 12;
-/// This and the job come last, because a quorum has neither.
+/// This and the rest come last, because a quorum has none of them.
 pub const SEMAPHORE: usize = 13;
 pub const JOB: usize = 14;
-pub const ALL: Range<usize> = 0..JOB + 1;
+pub const COUNTER: usize = 15;
+pub const ALL: Range<usize> = 0..COUNTER + 1;
 
 pub const ARRAY: &str = "array";
 
@@ -35,6 +36,11 @@ pub fn name(lock: usize) -> String {
 
 pub fn key(lock: usize) -> String {
     format!("lock:{}", name(lock))
+}
+
+/// The data under [`COUNTER`], in that lock's hash slot.
+pub fn counter_key() -> String {
+    format!("{{{}}}counter", key(COUNTER))
 }
 
 /// A number from the environment.

@@ -18,6 +18,7 @@ mod checker;
 mod checker_of_primitives;
 mod checker_tests;
 mod coordination;
+mod counter;
 mod eviction;
 mod excuse;
 mod failover;
@@ -84,6 +85,7 @@ fn locks_stay_safe_under_faults() {
             assert!(history.grants > 0 && !history.updates.is_empty(), "{name} did no work");
             assert!(!history.sightings.is_empty(), "{name} reported no leader");
             assert!(*kind == Kind::Quorum || !history.completions.is_empty(), "{name} did no job");
+            assert!(*kind == Kind::Quorum || history.commits > 0, "{name} committed nothing");
         }
         assert!(complete, "the harness itself failed: see the panic above");
     });
@@ -123,7 +125,10 @@ fn removed_keys_give_two_holders_but_no_lost_update() {
             // A flush would begin a grace.
             let server = topology.primaries()[0];
             let keys = server.keys();
-            let removed = keys.iter().map(String::as_str).filter(|key| !key.ends_with("}grace"));
+            let removed = keys
+                .iter()
+                .map(String::as_str)
+                .filter(|key| !key.ends_with("}grace") && *key != locks::counter_key());
             server.run(&["DEL", ""].into_iter().chain(removed).collect::<Vec<_>>());
             let found = pool.checker().violations();
             pool.history.fenced_off > 0 && found.iter().any(|v| matches!(v, Violation::Overlap(..)))

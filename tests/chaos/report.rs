@@ -13,7 +13,7 @@ const VIOLATIONS_SHOWN: usize = 3;
 /// Faults that ended longer than this before a violation are not shown with it.
 const CONTEXT: Duration = Duration::from_secs(4);
 
-const COLUMNS: [&str; 12] = [
+const COLUMNS: [&str; 14] = [
     "Server grants",
     "Local passes",
     "Permits",
@@ -21,6 +21,8 @@ const COLUMNS: [&str; 12] = [
     "Jobs completed",
     "Fenced updates",
     "Stale holders refused",
+    "Commits",
+    "Commits refused",
     "Holds lost",
     "Overlaps excused",
     "Faults",
@@ -103,6 +105,8 @@ fn judge(kind: Kind, checker: Checker<'_>) -> [usize; COLUMNS.len()] {
         history.completions.len(),
         history.updates.len(),
         history.fenced_off as usize,
+        history.commits as usize,
+        history.refused_writers.len(),
         history.lost_holds.len(),
         checker.excused_overlaps().len(),
         history.faults.len(),

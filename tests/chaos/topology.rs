@@ -88,8 +88,11 @@ impl Topology {
         for server in self.primaries() {
             let expires =
                 |key: &str| server.try_cmd::<i64>(&["PTTL", key]).is_ok_and(|ms| ms != -1);
-            let may_stay =
-                |key: &str| is_permanent(key) || (key.ends_with(":done") && expires(key));
+            let may_stay = |key: &str| {
+                is_permanent(key)
+                    || key == locks::counter_key()
+                    || (key.ends_with(":done") && expires(key))
+            };
             names.extend(server.keys().into_iter().filter(|key| !may_stay(key)));
         }
         for server in self.data_servers() {

@@ -19,7 +19,7 @@ use crate::locks::{ARRAY, LEASE, RESPONSE_TIMEOUT, SEGMENTS};
 use crate::register::Register;
 use crate::task::{Pace, Task};
 use crate::topology::Kind;
-use crate::{coordination, plain_lock, probe};
+use crate::{coordination, counter, plain_lock, probe};
 
 const TASKS: [(Pace, usize); 4] =
     [(Pace::Relay, 3), (Pace::Brisk, 3), (Pace::Slow, 1), (Pace::Sticky, 1)];
@@ -159,6 +159,7 @@ async fn work(spec: Spec) {
             tasks.spawn(new_task(pace).use_locks());
         }
     }
+    counter::spawn(&mut tasks, &mut new_task);
     coordination::spawn(&mut tasks, new_task);
     tasks.join_all().await;
     worker.log.record(&Event::Idle);

@@ -15,6 +15,11 @@ mod watch;
 mod worker;
 mod workload;
 
+/// The release has no data commands.
+mod counter {
+    pub fn spawn<T>(_: &mut tokio::task::JoinSet<()>, _: impl FnMut(crate::task::Pace) -> T) {}
+}
+
 fn main() {
     worker::main(worker::Spec::of_this_process().expect("the harness starts this program"));
 }
