@@ -1,9 +1,11 @@
-//! Several processes sell from one stock by read-modify-write: first with no lock, and then under
-//! each primitive. In each run the locks' server restarts in the middle of a sale, and that seller is
-//! then killed. Exits with a failure if a locked run's books are off.
+//! Several processes sell from one stock by read-modify-write, while one more has a mishap in the
+//! middle of a sale. Exits with a failure if the books are off where they should balance.
 //!
-//! The stock is on a second server, which stands for a database. A restart with no persistence would
-//! erase it, and no lock can bring data back.
+//! First the stock is on the locks' server, and that seller is frozen past its lease. A lock alone
+//! cannot stop its late write, but `commit` does.
+//!
+//! Then the locks' server restarts, and the seller is killed. There the stock is on a second server,
+//! which stands for a database: a restart with no persistence would erase it.
 
 mod shop;
 mod worker;
@@ -13,7 +15,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use shop::{PRODUCTS, Shop, UNITS};
-use testkit::{Process, Server, child_role};
+use testkit::{Process, Server, child_role, eventually};
 use worker::{LEASE, Locking};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -23,13 +25,27 @@ const STOCK: i64 = PRODUCTS as i64 * UNITS;
 /// Longer than the default grace, so that only the reclaimed lock keeps the other sellers out.
 const SLOW_SALE: Duration = Duration::from_millis(2500);
 
+#[derive(Clone, Copy)]
+enum Mishap {
+    /// The seller is frozen until the others have finished.
+    Freeze,
+    /// The locks' server restarts under it, and it is killed once it has sold.
+    Restart,
+}
+
 struct Outcome {
     sold: i64,
     balanced: bool,
     worst_wait: Duration,
+    late_sale: String,
 }
 
-fn trade(lock_server: &Server, database: &Server, locking: Locking) -> Result<Outcome> {
+fn trade(
+    lock_server: &Server,
+    database: &Server,
+    mishap: Mishap,
+    locking: Locking,
+) -> Result<Outcome> {
     let mut shop = Shop::open(&database.url())?;
     shop.restock()?;
 
@@ -43,10 +59,19 @@ fn trade(lock_server: &Server, database: &Server, locking: Locking) -> Result<Ou
     victim.send_line("go");
     victim.expect_line("mid-sale");
     sellers.iter().for_each(|seller| seller.send_line("go"));
-    lock_server.restart();
-    sleep(SLOW_SALE);
+    match mishap {
+        Mishap::Freeze => {
+            victim.freeze();
+            eventually("the others finish", || sellers.iter().all(|it| it.exit_status().is_some()));
+            victim.thaw();
+        }
+        Mishap::Restart => {
+            lock_server.restart();
+            sleep(SLOW_SALE);
+        }
+    }
     victim.send_line("finish");
-    victim.expect_line("sold");
+    let late_sale = victim.expect_line("late sale");
     victim.kill();
 
     let mut worst_wait = Duration::ZERO;
@@ -62,7 +87,30 @@ fn trade(lock_server: &Server, database: &Server, locking: Locking) -> Result<Ou
         sold += shop.sold(product)?;
         balanced &= shop.left(product)? == 0 && shop.balances(product)?;
     }
-    Ok(Outcome { sold, balanced, worst_wait })
+    Ok(Outcome { sold, balanced, worst_wait, late_sale })
+}
+
+/// Prints a line for each kind of locking. Returns whether the books balance under all but the
+/// first, which shows what goes wrong.
+fn compare(locks: &Server, stock: &Server, mishap: Mishap, kinds: &[Locking]) -> Result<bool> {
+    println!(
+        "\n{:<10} {:>7} {:>9} {:>11}  {:<9}  books",
+        "lock", "sold", "oversold", "worst wait", "late sale"
+    );
+    let mut all_balance = true;
+    for &locking in kinds {
+        let Outcome { sold, balanced, worst_wait, late_sale } =
+            trade(locks, stock, mishap, locking)?;
+        println!(
+            "{:<10} {sold:>7} {:>9} {:>8} ms  {late_sale:<9}  {}",
+            locking.name(),
+            sold - STOCK,
+            worst_wait.as_millis(),
+            if balanced { "balance" } else { "ARE OFF" },
+        );
+        all_balance &= balanced || locking == kinds[0];
+    }
+    Ok(all_balance)
 }
 
 fn main() -> Result<ExitCode> {
@@ -70,32 +118,19 @@ fn main() -> Result<ExitCode> {
         return worker::run(&role).map(|()| ExitCode::SUCCESS);
     }
 
-    let (lock_server, database) = (Server::start(), Server::start());
+    let (server, database) = (Server::start(), Server::start());
     println!(
-        "{SELLERS} processes sell {STOCK} units of {PRODUCTS} products: read the stock, write it back less one."
+        "{SELLERS} processes sell {STOCK} units of {PRODUCTS} products: read the stock, write it back less one.\n\n\
+         One more is frozen after its read, past its lease of {LEASE:?}, and writes when it wakes.\n\
+         The stock is on the locks' server, so `commit` can check the hold as it writes."
     );
-    println!(
-        "One more takes {SLOW_SALE:?} over a sale, while the locks' server is killed and comes back empty."
-    );
-    println!(
-        "It is then killed with its lock held, so the others wait out its lease of {LEASE:?}."
-    );
-    println!("The stock is on a second server, which stays up.\n");
-    println!("{:<10} {:>7} {:>9} {:>11}  books", "lock", "sold", "oversold", "worst wait");
+    let frozen = compare(&server, &server, Mishap::Freeze, &[Locking::Mutex, Locking::Commit])?;
 
-    let mut exit_code = ExitCode::SUCCESS;
-    for locking in Locking::ALL {
-        let Outcome { sold, balanced, worst_wait } = trade(&lock_server, &database, locking)?;
-        println!(
-            "{:<10} {sold:>7} {:>9} {:>8} ms  {}",
-            locking.name(),
-            sold - STOCK,
-            worst_wait.as_millis(),
-            if balanced { "balance" } else { "ARE OFF" },
-        );
-        if !balanced && locking != Locking::None {
-            exit_code = ExitCode::FAILURE;
-        }
-    }
-    Ok(exit_code)
+    println!(
+        "\nNow it takes {SLOW_SALE:?} over its sale, while the locks' server is killed and comes back empty.\n\
+         It is then killed with its lock held. The stock is on a second server, which stays up."
+    );
+    let kinds = [Locking::None, Locking::Mutex, Locking::RwLock, Locking::Segmented];
+    let restarted = compare(&server, &database, Mishap::Restart, &kinds)?;
+    Ok(if frozen && restarted { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

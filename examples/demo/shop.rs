@@ -1,5 +1,7 @@
-//! The shared data. Nothing here is atomic, so only a lock keeps it right.
+//! The shared data. A sale writes back what it has read, so only a lock keeps it right.
 
+use redlatch::blocking::MutexGuard;
+use redlatch::{Command, ErrorKind};
 use testkit::redis::{Client, Commands, Connection, RedisResult};
 
 pub const PRODUCTS: u32 = 8;
@@ -28,23 +30,26 @@ impl Shop {
         self.0.hget("sold", product)
     }
 
-    /// Sells one unit, and returns whether there was one.
-    pub fn sell(&mut self, product: u32) -> RedisResult<bool> {
-        let left = self.left(product)?;
-        self.sell_from(product, left)
-    }
-
-    /// The second half of a sale, which trusts that `left` is still the stock.
-    pub fn sell_from(&mut self, product: u32, left: i64) -> RedisResult<bool> {
-        if left > 0 {
-            let () = self.0.hset("left", product, left - 1)?;
-            let () = self.0.hincr("sold", product, 1)?;
-        }
-        Ok(left > 0)
+    /// Sells one unit, and trusts that `left` is still the stock.
+    pub fn sell(&mut self, product: u32, left: i64) -> RedisResult<()> {
+        let () = self.0.hset("left", product, left - 1)?;
+        self.0.hincr("sold", product, 1)
     }
 
     /// Whether every unit is accounted for, which is not so in the middle of a sale.
     pub fn balances(&mut self, product: u32) -> RedisResult<bool> {
         Ok(self.left(product)? + self.sold(product)? == UNITS)
+    }
+}
+
+/// The same sale on the lock's own server, which makes it only if the guard's hold stands, and then
+/// releases the lock. Returns whether it did.
+pub fn commit_sale(guard: MutexGuard, product: u32, left: i64) -> redlatch::Result<bool> {
+    match guard.commit([
+        Command::new("HSET", "left").arg(product).arg(left - 1),
+        Command::new("HINCRBY", "sold").arg(product).arg(1),
+    ]) {
+        Err(error) if error.kind() == ErrorKind::Lost => Ok(false),
+        outcome => outcome.map(|_| true),
     }
 }
