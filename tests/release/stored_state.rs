@@ -45,7 +45,7 @@ fn the_fence_counter_carries_over() {
             worker.call("unlock a");
             last = fence;
         }
-        assert_eq!(server.keys(), keys);
+        assert_eq!(server.keys_but_grace(), keys);
     });
 }
 
