@@ -50,7 +50,7 @@ impl World {
         let live: Vec<_> = calls.map(|(_, call)| call).filter(|it| !it.is_lost).collect();
         let Some(&Call { client, lock, .. }) = self.rng.choice(live) else { return };
         let server = self.rng.usize(..self.servers.len());
-        let length = up_to(&mut self.rng, 8 * SECOND).max(MILLI);
+        let length = up_to(&mut self.rng, 8 * SECOND).max(self.plan.shortest_fault);
         trace!(self, "{fault:?} picks client {client}, server {server} and {length} µs");
         if self.would_miss(fault, client, server, lock) {
             return;

@@ -88,6 +88,9 @@ pub enum Kind {
     Busy,
     /// No faults, and many tasks that want the same, so that turns and timed waits run to their ends.
     Crowded,
+    /// Only long steps of the server's clock, since any other fault would excuse a holder that
+    /// does not notice one.
+    Stepped,
 }
 
 impl Kind {
@@ -95,6 +98,7 @@ impl Kind {
         match seed {
             FIRST_MIXED_SEED.. if seed % 2 == 1 => Self::Busy,
             _ if seed % 20 == 4 => Self::Crowded,
+            _ if seed % 40 == 14 => Self::Stepped,
             _ => Self::Short,
         }
     }
@@ -132,6 +136,8 @@ pub struct Plan {
     pub message_odds: u32,
     /// The longest time between two of the other faults.
     pub fault_interval: Micros,
+    /// The least that one of them lasts, or that a clock steps.
+    pub shortest_fault: Micros,
     pub faults_end: Micros,
     /// Whether further faults are aimed at conversions, tickets and other brief steps.
     pub aims_faults: bool,
@@ -145,6 +151,7 @@ impl Plan {
             Kind::Short => Self::short(rng),
             Kind::Busy => Self::busy(rng),
             Kind::Crowded => Self::crowded(rng),
+            Kind::Stepped => Self::stepped(rng),
         }
     }
 
@@ -179,6 +186,7 @@ impl Plan {
             packet_odds: pick(rng, &[10, 30, 100]),
             message_odds: 4,
             fault_interval: pick(rng, &[100 * MILLI, 500 * MILLI, 2 * SECOND]),
+            shortest_fault: MILLI,
             faults_end: pick(rng, &[2 * SECOND, 10 * SECOND]),
             aims_faults: !is_calm,
             audits_each_deadline: true,
@@ -230,6 +238,25 @@ impl Plan {
             leases: [Duration::from_secs(5); 2],
             long_odds: 1000,
             latency: 20 * MILLI,
+            ..Self::short(rng)
+        }
+    }
+
+    fn stepped(rng: &mut Rng) -> Self {
+        Self {
+            features: vec![Feature::FixedLease, Feature::Readers],
+            faults: vec![Fault::ClockForward],
+            keeps_grace: true,
+            servers: 1,
+            tasks_per_client: 1,
+            jobs_per_task: 15,
+            locks: 1,
+            leases: [Duration::from_secs(5); 2],
+            long_odds: 2,
+            fault_interval: 5 * SECOND,
+            shortest_fault: 5 * SECOND,
+            faults_end: 20 * SECOND,
+            aims_faults: false,
             ..Self::short(rng)
         }
     }
