@@ -4,7 +4,6 @@ use redis::Value as Raw;
 
 use super::super::cause::{Cause, ErrorReply};
 use super::super::fault::Fault;
-use super::decode::unexpected;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hint::{Hint, Setting};
 use crate::protocol::command::Command;
@@ -27,8 +26,9 @@ pub(super) fn list_of(commands: &[Command]) -> Vec<u8> {
     list
 }
 
-/// Reads an answer of one or two items, which is not about the hold or a grace.
-pub(super) fn outcome(commands: &[Command], mut entry: Vec<Raw>) -> Result<Reply, Fault> {
+/// Reads an answer of one or two items, which is not about the hold or a grace. Gives `None` if it
+/// makes no sense.
+pub(super) fn outcome(commands: &[Command], mut entry: Vec<Raw>) -> Option<Result<Reply, Fault>> {
     let replies = match entry.as_mut_slice() {
         [Raw::Array(replies)] if replies.len() == commands.len() => {
             let read = |(index, (command, reply)): (_, (&Command, _))| {
@@ -37,16 +37,16 @@ pub(super) fn outcome(commands: &[Command], mut entry: Vec<Raw>) -> Result<Reply
             commands.iter().zip(replies.drain(..)).enumerate().map(read).collect()
         }
         [Raw::Int(0), Raw::BulkString(text)] => {
-            return Err(Fault::from_text(&String::from_utf8_lossy(text)).before_sending());
+            return Some(Err(Fault::from_text(&String::from_utf8_lossy(text)).before_sending()));
         }
         [Raw::Int(number @ 1..), Raw::BulkString(text)] => {
             let index = *number as usize - 1;
             let error = read_error(&String::from_utf8_lossy(text));
-            Err(commands.get(index).ok_or_else(unexpected)?.blame(index, &error))
+            Err(commands.get(index)?.blame(index, &error))
         }
-        _ => return Err(unexpected()),
+        _ => return None,
     };
-    Ok(Reply::Executed(replies))
+    Some(Ok(Reply::Executed(replies)))
 }
 
 /// The reply to one command.

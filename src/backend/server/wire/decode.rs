@@ -41,7 +41,7 @@ impl Envelope<'_> {
             }
             entry => match (&request.op, entry) {
                 (Op::Execute { commands, .. }, Value::Array(entry)) if entry.len() < 3 => {
-                    data::outcome(commands, entry)
+                    data::outcome(commands, entry).ok_or_else(unexpected)?
                 }
                 (op, entry) => self.reply(op, entry).ok_or_else(unexpected),
             },
