@@ -16,6 +16,7 @@ use crate::multi::MultiGuard;
 use crate::mutex::{LocalGuard, MutexGuard, Ticket};
 use crate::once::OnceGuard;
 use crate::rwlock::{RwLockReadGuard, RwLockWriteGuard};
+pub use crate::segmented::{Assignment, Worker};
 use crate::semaphore::SemaphorePermit;
 use crate::state::Loss;
 

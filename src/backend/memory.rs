@@ -61,9 +61,11 @@ impl State {
                 self.unguarded.insert(key, Grant { token: to.clone(), ..grant.clone() }, ends, now);
                 Reply::Done
             }
-            Op::Renew { .. } | Op::Reclaim { .. } | Op::RaiseFence { .. } | Op::Describe { .. } => {
-                Reply::Done
-            }
+            Op::Renew { .. }
+            | Op::Reclaim { .. }
+            | Op::Roster { .. }
+            | Op::RaiseFence { .. }
+            | Op::Describe { .. } => Reply::Done,
             Op::Complete { grant, remember, retention, .. } => {
                 let record = (grant.clone(), now, now + *remember);
                 self.records.insert(key, record, now + *retention.max(remember), now);

@@ -33,6 +33,7 @@
 mod macros;
 
 mod client;
+mod distribute;
 mod election;
 mod guard;
 mod lock;
@@ -41,6 +42,7 @@ mod once;
 mod semaphore;
 
 pub use client::{Client, ClientBuilder};
+pub use distribute::SegmentGuard;
 pub use election::{Election, LeaderWatch, Leadership};
 pub use guard::Guard;
 pub use lock::Lock;

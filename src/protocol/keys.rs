@@ -24,6 +24,9 @@ pub(crate) const RECORD: &str = ":done";
 /// The same for the only helper of an array's record.
 pub(crate) const REMOVALS: &str = ":removals";
 
+/// How the name of the set that orders an array's workers ends. Only a roster has one.
+pub(crate) const WORKERS: &str = ":workers";
+
 /// How the names of all the keys that a lock can have beside its own end.
 pub(crate) const HELPERS: [&str; 7] =
     [SHARES, DETAILS, RECORD, ":queue", ":waiters", ":permit-queue", ":permit-waiters"];
@@ -126,7 +129,7 @@ impl Namespace {
     /// The key of a lock or of a segment, by the name that a listing shows.
     pub(crate) fn listed(&self, name: &[u8]) -> Result<Key> {
         match name.strip_prefix(SEGMENT) {
-            Some(rest) if rest.len() <= limits::NAME_BYTES.end() + "65535}".len() => {
+            Some(rest) if rest.len() <= limits::NAME_BYTES.end() + "workers}".len() => {
                 Ok(self.key(&[name]))
             }
             _ => self.lock(name),
@@ -151,6 +154,12 @@ impl Namespace {
     /// The index is the hash tag, so segments spread over shards whatever braces `array` has.
     pub(crate) fn segment(&self, array: &[u8], index: u32) -> Key {
         self.key(&[SEGMENT, itoa::Buffer::new().format(index).as_bytes(), b"}", array])
+    }
+
+    /// The semaphore of which each of an array's workers holds a permit. Its name is like a
+    /// segment's, so it is listed beside them.
+    pub(crate) fn roster(&self, array: &[u8]) -> Key {
+        self.key(&[SEGMENT, b"workers}", array])
     }
 
     /// Appends the start of the names of a lock's helper keys, which are all in its slot.

@@ -38,8 +38,19 @@ pub(crate) enum Reply {
     /// `None` if the lock is free.
     Summary(Option<Box<Summary>>),
     Record(Option<Record>),
+    Seniority(Seniority),
     /// The segment count on record, or 0.
     Count(u32),
+}
+
+/// Where a worker stands among those that share an array's segments.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seniority {
+    /// How many joined before it. It is less than `workers`.
+    pub rank: u32,
+    pub workers: u32,
+    /// What orders it among them.
+    pub place: u64,
 }
 
 /// How keenly others want a lock at the moment of a grant.

@@ -100,6 +100,9 @@ pub(crate) enum Op {
     Glance { waiter: Option<HolderToken> },
     /// Answered with `Summary`, or with `Seen` by a backend that has no queue.
     Peek { with_leader: bool },
+    /// Enters a worker's permit in the roster at `place`, or last with 0. Answered with `Seniority`
+    /// or `NotHeld`.
+    Roster { token: HolderToken, place: u64 },
     /// Replaces one version of the lock with a hold of `token`, which must then be released. With
     /// `downgraded_from`, only if that was its fence as a writer's. Answered with `Done` or `Outdated`.
     ForceUnlock {
@@ -127,6 +130,7 @@ pub(crate) enum Kind {
     RaiseFence,
     Describe,
     Record,
+    Roster,
     Peek,
     Inspect,
     ForceUnlock,
@@ -181,7 +185,12 @@ impl Op {
         self.can_grant()
             || matches!(
                 self.kind(),
-                Kind::Reclaim | Kind::Complete | Kind::Execute | Kind::Record | Kind::ForceUnlock
+                Kind::Reclaim
+                    | Kind::Complete
+                    | Kind::Execute
+                    | Kind::Record
+                    | Kind::Roster
+                    | Kind::ForceUnlock
             )
     }
 
@@ -201,6 +210,7 @@ impl Op {
             Self::Record { .. } => Kind::Record,
             Self::Inspect | Self::ReadPage { .. } | Self::Glance { .. } => Kind::Inspect,
             Self::Peek { .. } => Kind::Peek,
+            Self::Roster { .. } => Kind::Roster,
             Self::ForceUnlock { .. } => Kind::ForceUnlock,
             Self::Array { .. } => Kind::Array,
         }

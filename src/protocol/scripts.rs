@@ -62,6 +62,9 @@ scripts! {
         "lib/batch", "lib/each", "lib/hold", "lib/queue", "lib/version", "lib/rank", "lib/record",
         "inspect"
     ];
+    ROSTER = [
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/rank", "roster"
+    ];
     PEEK = ["lib/batch", "lib/each", "lib/hold", "lib/details", "peek"];
     FORCE_UNLOCK = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",

@@ -1,11 +1,14 @@
 //! The hash-segmented lock array.
 
+mod distribute;
 mod record;
+mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use record::{open, remove};
+pub use worker::{Assignment, Worker};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
@@ -18,9 +21,9 @@ use crate::rwlock::RwLock;
 /// A fixed number of locks that any number of keys share by hash. Opened by
 /// [`Client::segmented`](crate::Client::segmented).
 ///
-/// Pick it to bound the number of locks: to take all of them, or to lock thousands of keys at
-/// once. Otherwise a [`Mutex`] for each key is simpler, and unrelated keys never wait for each
-/// other.
+/// Pick it to bound the number of locks: to take all of them, to lock thousands of keys at once,
+/// or to [share them out](Self::distribute) among workers. Otherwise a [`Mutex`] for each key is
+/// simpler, and unrelated keys never wait for each other.
 ///
 /// Two keys may share a segment, so a task that holds one key and locks another can wait for
 /// itself. Take them together with [`lock_many`](Self::lock_many).

@@ -13,7 +13,7 @@ use super::pending_op::{Caller, PendingOp};
 use super::spec::{AcquireSpec, LeaseOptions, WaitPolicy};
 use super::wait_queue::Waiter;
 use crate::error::{Error, Result};
-use crate::protocol::reply::{Busy, Reply};
+use crate::protocol::reply::{Busy, Reply, Seniority};
 use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Then, Transfer};
 use crate::protocol::snapshot::{SeenWaiter, Snapshot};
 use crate::protocol::token::{Flags, HolderToken};
@@ -262,6 +262,26 @@ impl LockState {
             hold.start_report(cx.now)
         });
         self.start_for_hold(id, report.flatten().ok_or_else(Error::lost)?, Some(caller), cx);
+        Ok(())
+    }
+
+    /// Finds where a worker's permit stands among all, from its `place` of before or 0.
+    pub(crate) fn rank(
+        &mut self,
+        guard: &GuardState,
+        place: u64,
+        caller: ReplyTo,
+        cx: &mut Context,
+    ) -> Result<()> {
+        let hold = self.holds.get(self.find(guard)?.hold).ok_or_else(Error::lost)?;
+        if cx.config.backend.has_queue {
+            let op = Op::Roster { token: hold.grant.token.clone(), place };
+            self.request_within(op, None, caller, cx);
+        } else {
+            let rank = self.holds.iter().filter(|other| other.id < hold.id).count() as u32;
+            let workers = self.holds.iter().count() as u32;
+            cx.reply(Some(caller), Ok(Reply::Seniority(Seniority { rank, workers, place })));
+        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod support;
 
 mod backend;
 mod conversions;
+mod distribute;
 mod election;
 mod exclusion;
 mod granularity;
@@ -54,10 +55,11 @@ fn trials(kind: Kind) -> Vec<Trial> {
     ]
     .concat();
     if kind == Kind::Quorum {
-        once.extend_from_slice(conversions::ON_A_QUORUM);
+        once.extend([conversions::ON_A_QUORUM, distribute::ON_A_QUORUM].concat());
         once.extend([once::ON_A_QUORUM, semaphore::ON_A_QUORUM, tickets::ON_A_QUORUM].concat());
     } else {
         on_each_primitive.extend_from_slice(order::CASES);
+        once.extend_from_slice(distribute::CASES);
         once.extend(
             [conversions::CASES, once::CASES, order::OF_READERS, semaphore::CASES].concat(),
         );

@@ -1,6 +1,7 @@
 //! The blocking layer, on threads with no runtime.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
 
 use redlatch::blocking::{Attempt, Client, Guard, Lock, MaybeLocal, block_on};
@@ -178,4 +179,45 @@ fn a_built_client_falls_back_and_leads_once_its_server_is_there() {
         assert_eq!(info.holders[0].label.as_deref(), Some("built"));
     });
     eventually("it is up", || client.health() == Health::Up);
+}
+
+#[test]
+fn a_thread_keeps_its_segment_until_it_returns() {
+    let server = Server::start();
+    let open = || Client::connect(server.url()).unwrap().segmented(NAME, 2).unwrap();
+    let (first, second) = (open(), open());
+    let (running, is_over) = ([0, 0].map(AtomicU32::new), AtomicBool::new(false));
+    thread::scope(|scope| {
+        let worker = scope.spawn(|| {
+            first.distribute(|segment, guard| {
+                running[segment as usize].fetch_add(1, SeqCst);
+                while !guard.lost_within(ms(10)) && !is_over.load(SeqCst) {}
+                // The other worker would have time to get in.
+                let has_finished = guard.is_held();
+                thread::sleep(if has_finished { ms(0) } else { ms(700) });
+                running[segment as usize].fetch_sub(1, SeqCst);
+                has_finished
+            })
+        });
+        eventually("it has both", || running.iter().all(|it| it.load(SeqCst) == 1));
+        let rivals = second.distribute(|segment, _| running[segment as usize].load(SeqCst));
+        is_over.store(true, SeqCst);
+        assert_eq!(rivals.unwrap(), 0);
+        assert!(worker.join().unwrap().unwrap(), "a value from after a loss does not count");
+    });
+    assert!((0..2).all(|index| !second.segment(index).is_locked().unwrap()));
+}
+
+#[test]
+fn a_thread_that_panics_ends_the_others_and_frees_their_segments() {
+    let client = Client::in_process();
+    let array = client.segmented(NAME, 3).unwrap();
+    let worker = thread::spawn(move || {
+        array.distribute(|segment, guard| {
+            assert_ne!(segment, 1);
+            guard.lost();
+        })
+    });
+    assert!(worker.join().is_err());
+    assert_eq!(client.list().unwrap().len(), 0);
 }

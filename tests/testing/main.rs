@@ -1,6 +1,7 @@
 //! `testing::Server`, used as an application's own tests use it.
 
 mod data;
+mod distribute;
 mod faults;
 mod lifecycle;
 mod time;

@@ -15,7 +15,7 @@ use crate::protocol::fence::checked_fence;
 use crate::protocol::grace::Sighting;
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Namespace;
-use crate::protocol::reply::{Busy, Demand, News, Notice, Reply};
+use crate::protocol::reply::{Busy, Demand, News, Notice, Reply, Seniority};
 use crate::protocol::request::{Op, Request, Wait};
 use crate::protocol::token::HolderToken;
 
@@ -110,6 +110,10 @@ impl Envelope<'_> {
             }
             (Op::ReadPage { .. }, page) => Reply::Page(Box::new(read_page(page)?)),
             (Op::Peek { .. }, summary) => Reply::Summary(read_summary(summary)?.map(Box::new)),
+            (Op::Roster { .. }, entry @ Value::Array(_)) => {
+                let (rank, workers, place) = from_redis_value(entry).ok()?;
+                Reply::Seniority((rank < workers).then_some(Seniority { rank, workers, place })?)
+            }
             (Op::Record { .. }, record) => Reply::Record(read_record(record)?),
             (Op::Array { .. }, Value::Int(count)) => Reply::Count(count.try_into().ok()?),
             (Op::ForceUnlock { .. }, Value::Int(0)) => Reply::Outdated,

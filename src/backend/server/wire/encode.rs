@@ -74,6 +74,7 @@ impl Envelope<'_> {
                 (_, Kind::RenewShare, _) => &[keys::SHARES],
                 (_, Kind::RenewWrite, _) | (_, _, false) => &[],
                 (_, Kind::Array, true) => &[keys::REMOVALS],
+                (_, Kind::Roster, true) => &[keys::SHARES, keys::WORKERS],
                 (_, _, true) => &HELPERS,
             };
             others.extend(helpers.iter().map(|helper| self.names.helper(key, helper)));
@@ -174,6 +175,7 @@ impl Envelope<'_> {
             Op::Glance { waiter } => {
                 call.arg("glance").arg(waiter.as_ref().map_or("", HolderToken::as_str))
             }
+            Op::Roster { token, place } => call.arg(token.as_str()).arg(place),
             Op::Peek { with_leader } => call.arg(u8::from(*with_leader)),
             Op::ForceUnlock { version, downgraded_from, token, lease } => {
                 let call = call.arg(version).arg(downgraded_from.unwrap_or(0));
@@ -220,6 +222,7 @@ pub(super) fn script(kind: Kind) -> &'static Script {
         Kind::RaiseFence => &scripts::RAISE_FENCE,
         Kind::Describe => &scripts::DESCRIBE,
         Kind::Record => &scripts::RECORD,
+        Kind::Roster => &scripts::ROSTER,
         Kind::Peek => &scripts::PEEK,
         Kind::Inspect => &scripts::INSPECT,
         Kind::ForceUnlock => &scripts::FORCE_UNLOCK,

@@ -92,10 +92,10 @@ impl Requests {
                 Op::Record { action: pick(random, &actions), known: Some(grant.fence), retention }
             }
             20 => Op::Inspect,
-            21 => match random.u8(..3) {
-                0 => Op::Inspect,
-                1 => Op::Glance { waiter: Some(token) },
-                _ => Op::Peek { with_leader: random.bool() },
+            21 => match random.u8(..4) {
+                0 => Op::Glance { waiter: Some(token) },
+                1 => Op::Peek { with_leader: random.bool() },
+                _ => Op::Roster { token: grant.token, place: pick(random, &[0, START_MICROS]) },
             },
             22 => {
                 let version = self.versions.get(&key).cloned().unwrap_or_default();
@@ -315,6 +315,7 @@ fn scripts_agree_with_a_real_server() {
         Kind::Convert,
         Kind::Acquire,
         Kind::Record,
+        Kind::Roster,
         Kind::ForceUnlock,
     ];
     assert_eq!(in_grace, expected.into(), "these kinds met a grace");
