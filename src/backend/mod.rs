@@ -179,7 +179,8 @@ pub(crate) trait Backend: Send + Sync {
 
     /// All of a lock that is too crowded for one request.
     async fn read_in_steps(&self, key: &Key) -> Result<Snapshot> {
-        steps::read(self, key).await
+        let call = |request| async move { self.call(&[request], RunOn::Background).await };
+        steps::read(key, self.capabilities().clock, call).await
     }
 
     async fn diagnose(&self) -> Result<Vec<ServerReport>> {

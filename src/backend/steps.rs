@@ -1,11 +1,11 @@
 //! Reads a crowded lock in steps, between which the server serves others.
 
-use super::{Backend, RunOn};
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::protocol::id::RequestNumber;
 use crate::protocol::keys::Key;
 use crate::protocol::page::Page;
-use crate::protocol::reply::Reply;
+use crate::protocol::reply::{Outcome, Reply};
 use crate::protocol::request::{Cursor, Op, Request};
 use crate::protocol::snapshot::Snapshot;
 
@@ -14,15 +14,29 @@ use crate::protocol::snapshot::Snapshot;
 const MOST_ROUNDS: usize = 4;
 
 /// Sends each step once, and the next when that is answered.
-pub(super) async fn read(backend: &(impl Backend + ?Sized), key: &Key) -> Result<Snapshot> {
-    let mut whole = step(backend, key, None).await?;
+pub(super) async fn read<F: Future<Output = Vec<Outcome>>>(
+    key: &Key,
+    clock: Clock,
+    call: impl Fn(Request) -> F,
+) -> Result<Snapshot> {
+    let step = |after| {
+        call(Request {
+            id: RequestNumber(0),
+            key: key.clone(),
+            op: Op::ReadPage { after },
+            sent: clock.now(),
+            stale_after: None,
+            is_urgent: false,
+        })
+    };
+    let mut whole = page_of(step(None).await)?;
     let version = whole.snapshot.version.clone();
     let mut shares_left = (whole.shares.len() + whole.snapshot.unread_holds) * MOST_ROUNDS;
     while let Some(mut cursor) = whole.next.take() {
         if cursor.set == Cursor::SHARES && shares_left == 0 {
             cursor = Cursor { set: Cursor::SHARES + 1, score: 0, member: Vec::new() };
         }
-        let page = step(backend, key, Some(cursor)).await?;
+        let page = page_of(step(Some(cursor)).await)?;
         let is_same_grant = page.snapshot.version == version;
         shares_left = if is_same_grant { shares_left.saturating_sub(page.shares.len()) } else { 0 };
         whole.append(page);
@@ -30,16 +44,8 @@ pub(super) async fn read(backend: &(impl Backend + ?Sized), key: &Key) -> Result
     Ok(Snapshot { unread_holds: 0, ..whole.into_snapshot() })
 }
 
-async fn step(backend: &(impl Backend + ?Sized), key: &Key, after: Option<Cursor>) -> Result<Page> {
-    let request = Request {
-        id: RequestNumber(0),
-        key: key.clone(),
-        op: Op::ReadPage { after },
-        sent: backend.capabilities().clock.now(),
-        stale_after: None,
-        is_urgent: false,
-    };
-    match backend.call(&[request], RunOn::Background).await.pop() {
+fn page_of(mut outcomes: Vec<Outcome>) -> Result<Page> {
+    match outcomes.pop() {
         Some(Ok(Reply::Page(page))) => Ok(*page),
         Some(Err(failure)) => Err(failure.error),
         _ => Err(Error::silence()),

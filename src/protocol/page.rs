@@ -66,7 +66,8 @@ impl Page {
             let fence = fence.filter(|_| snapshot.mode != Some(Mode::Permit));
             snapshot.holds.push(SeenHold { token, fence, lease_left, held_for, details });
         }
-        snapshot.waiters.retain(|waiter| listed.insert(waiter.token.clone()));
+        let mut queued = AHashSet::new();
+        snapshot.waiters.retain(|waiter| queued.insert(waiter.token.clone()));
         snapshot.clock_behind = ahead.filter(|ahead| *ahead > CLOCK_TOLERANCE);
         snapshot.is_partial = next.is_some();
         snapshot
