@@ -91,7 +91,7 @@ impl LockState {
             (News::HandedOver { .. }, None) if cx.is_own(token) => self.disown(token, cx),
             (News::AskAgain, Some(acquire)) => {
                 acquire.ask_again(cx.now);
-                self.look_at_record(cx);
+                self.watchers.look(&mut self.ops, cx);
             }
             (News::Unconfirmed, Some(acquire)) => {
                 acquire.unconfirmed_at = Some(cx.now);
@@ -192,7 +192,7 @@ impl LockState {
         if is_first {
             // A completion may have come while no message could tell of it.
             if !was_listening {
-                self.look_at_record(cx);
+                self.watchers.look(&mut self.ops, cx);
             }
             self.dismiss(self.timeouts(cx).refused_by(request), cx);
         }

@@ -12,7 +12,9 @@ use super::lock::LockState;
 use super::pending_op::{Caller, PendingOp};
 use super::spec::{AcquireSpec, LeaseOptions, WaitPolicy};
 use super::wait_queue::Waiter;
+use super::watchers::{Watch, WatcherId};
 use crate::error::{Error, Result};
+use crate::protocol::fence::ServerFence;
 use crate::protocol::reply::{Busy, Reply, Seniority};
 use crate::protocol::request::{Detail, Grant, Mode, Op, RecordAction, Then, Transfer};
 use crate::protocol::snapshot::{SeenWaiter, Snapshot};
@@ -308,6 +310,22 @@ impl LockState {
         self.end_guard(place, None, cx);
         self.end_hold(place.hold, Ending::Completed { remember, retention }, Some(caller), cx);
         Ok(())
+    }
+
+    /// Tells `caller` when a job may have a record other than the `outdated` one. If it leaves before
+    /// then, it must [`unwatch`](Self::unwatch).
+    pub(crate) fn watch(
+        &mut self,
+        outdated: Option<ServerFence>,
+        watch: Watch,
+        caller: ReplyTo,
+        cx: &mut Context,
+    ) -> WatcherId {
+        self.watchers.add(outdated, watch, caller, cx)
+    }
+
+    pub(crate) fn unwatch(&mut self, id: WatcherId) {
+        self.watchers.remove(id);
     }
 
     /// When the server's grant of a guard's hold arrived.

@@ -1,18 +1,20 @@
 //! The state of one lock, and the steps that follow every event.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::acquires::Acquires;
 use super::context::{Context, ReplyTo};
+use super::hold::Hold;
 use super::holds::Holds;
-use super::id::HoldId;
+use super::id::{HoldId, Rank};
 use super::load::Class;
 use super::pending_op::PendingOp;
 use super::pending_ops::PendingOps;
 use super::timeout::{Denials, Timeouts};
 use super::wait_queue::WaitQueue;
 use super::watchers::Watchers;
-use super::work::Withheld;
 use super::write::PendingWrite;
 use crate::clock::earliest;
 use crate::error::Error;
@@ -27,7 +29,8 @@ pub(crate) struct LockState {
     pub(super) holds: Holds,
     pub(super) ops: PendingOps,
     pub(super) watchers: Watchers,
-    pub(super) withheld: Withheld,
+    /// After a shutdown, the hold of each guard whose work goes on. The last to end releases it.
+    pub(super) withheld: BTreeMap<Rank, Arc<Hold>>,
     pub(super) writes: Vec<PendingWrite>,
     /// When there was last a sign that the server may have forgotten what was written before.
     pub(super) met_grace_at: Option<Instant>,
@@ -101,7 +104,7 @@ impl LockState {
             || self.put_away_unused_hold(cx)
             || self.dismiss(self.timeouts(cx).overdue(), cx)
             || self.send_writes(cx)
-            || self.poll_record(cx)
+            || self.watchers.poll(&mut self.ops, cx)
             || self.send_ops(cx)
     }
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::context::{Context, ReplyTo};
 use super::id::{Rank, Serial};
-use super::lock::LockState;
 use super::pending_op::PendingOp;
+use super::pending_ops::PendingOps;
 use crate::clock::is_due;
 use crate::error::Result;
 use crate::protocol::fence::ServerFence;
@@ -57,7 +57,7 @@ impl Watchers {
         ids.into_iter().for_each(|id| cx.reply(self.remove(id), result.clone()));
     }
 
-    fn remove(&mut self, id: WatcherId) -> Option<ReplyTo> {
+    pub(super) fn remove(&mut self, id: WatcherId) -> Option<ReplyTo> {
         let (watch, caller) = self.all.remove(&id)?;
         self.polling -= u32::from(watch == Watch::Polling);
         Some(caller)
@@ -79,47 +79,39 @@ impl Watchers {
         let ids = below.chain(above).map(|(&id, _)| id).collect();
         self.tell(ids, &Ok(Reply::Done), cx);
     }
-}
 
-impl LockState {
-    /// Tells `caller` when there may be a record other than the `outdated` one. If it leaves before
-    /// then, it must [`unwatch`](Self::unwatch).
-    pub(crate) fn watch(
+    pub(super) fn add(
         &mut self,
         outdated: Option<ServerFence>,
         watch: Watch,
         caller: ReplyTo,
         cx: &mut Context,
     ) -> WatcherId {
-        let (id, watchers) = (WatcherId(outdated, cx.next()), &mut self.watchers);
-        if watchers.polling == 0 {
-            watchers.last_poll = Some(cx.now);
+        let id = WatcherId(outdated, cx.next());
+        if self.polling == 0 {
+            self.last_poll = Some(cx.now);
         }
-        watchers.polling += u32::from(watch == Watch::Polling);
-        watchers.all.insert(id, (watch, caller));
+        self.polling += u32::from(watch == Watch::Polling);
+        self.all.insert(id, (watch, caller));
         id
     }
 
-    pub(crate) fn unwatch(&mut self, id: WatcherId) {
-        self.watchers.remove(id);
-    }
-
     /// Looks at the record if a poll is due, and returns whether one was.
-    pub(super) fn poll_record(&mut self, cx: &mut Context) -> bool {
-        let is_due = is_due(self.watchers.poll_at(cx), cx.now);
+    pub(super) fn poll(&mut self, ops: &mut PendingOps, cx: &mut Context) -> bool {
+        let is_due = is_due(self.poll_at(cx), cx.now);
         if is_due {
-            self.watchers.last_poll = Some(cx.now);
-            self.look_at_record(cx);
+            self.last_poll = Some(cx.now);
+            self.look(ops, cx);
         }
         is_due
     }
 
     /// Reads the record on behalf of the watchers, if there are any.
-    pub(super) fn look_at_record(&mut self, cx: &mut Context) {
-        if !self.watchers.is_empty() {
+    pub(super) fn look(&self, ops: &mut PendingOps, cx: &mut Context) {
+        if !self.is_empty() {
             let (action, retention) = (RecordAction::Read, Duration::ZERO);
             let op = PendingOp::new(Op::Record { action, known: None, retention }, None, cx);
-            self.ops.start(PendingOp { matters_until: Some(cx.now + POLL), ..op });
+            ops.start(PendingOp { matters_until: Some(cx.now + POLL), ..op });
         }
     }
 }

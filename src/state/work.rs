@@ -1,17 +1,13 @@
 //! The holds of a client that has closed, whose release waits until the work under them has ended.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::context::Context;
 use super::ending::Ending;
 use super::guard_state::GuardState;
 use super::hold::Hold;
-use super::id::{HoldId, Rank};
+use super::id::HoldId;
 use super::lock::LockState;
-
-/// By the rank of each guard whose work goes on. The last of a hold's to end gets the hold.
-pub(super) type Withheld = BTreeMap<Rank, Arc<Hold>>;
 
 impl LockState {
     /// Marks a hold's guards lost, and releases it unless one of them has work running.
