@@ -150,7 +150,7 @@ fn a_job_is_completed_only_by_work_that_succeeds_under_its_lock() {
     on_both_backends(|a, b| {
         let due = || a.once(NAME, LONG).begin().unwrap().unwrap();
         assert_eq!(due().run(|_| Err::<(), _>("no paper")).unwrap(), Err("no paper"));
-        assert_eq!(failure(due().run(|_| b.force_unlock(NAME))), ErrorKind::Lost);
+        assert_eq!(failure(due().run(|_| a.force_unlock(NAME))), ErrorKind::Lost);
         let rival = due().run(|_| b.once(NAME, LONG).try_begin());
         assert!(matches!(rival, Ok(Ok(Attempt::Busy))));
         assert!(matches!(b.once(NAME, LONG).try_begin_for(LONG), Ok(Attempt::Done)));
