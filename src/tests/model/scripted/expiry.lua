@@ -1,7 +1,7 @@
 -- Goes before a script, to have keys expire while it runs, as they can on Kvrocks.
 --
 -- The last arguments are two keys, each with the number of the command before which it expires.
--- A key that the script has given a new expiry by then stays.
+-- A key that the script has given a new expiry by then, or has deleted and made anew, stays.
 
 local server, count, expires_at = redis, 0, {}
 for _ = 1, 2 do
@@ -24,6 +24,10 @@ local function with_expiry(send)
     local reply = send(command, ...)
     if command == 'PEXPIRE' or (command == 'SET' and reply and words[#words - 1] == 'PX') then
       expires_at[words[1]] = nil
+    elseif command == 'DEL' then
+      for _, name in ipairs(words) do
+        expires_at[name] = nil
+      end
     end
     return reply
   end
