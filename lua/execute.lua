@@ -31,7 +31,8 @@ end
 local function run_all(list)
   local results, position = {}, 1
   while position <= #list do
-    local words, count = {}, nil
+    local words = {}
+    local count
     count, position = struct.unpack('>I4c0', list, position)
     for i = 1, tonumber(count) do
       words[i], position = struct.unpack('>I4c0', list, position)

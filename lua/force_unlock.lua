@@ -11,7 +11,7 @@ local function was_downgraded(hold, writers_fence)
 end
 
 ---@param seen string that grant's version
----@param downgraded_from string unless it is 0, the fence that the grant must have had as a writer's
+---@param downgraded_from string unless it is 0, the fence that the grant had as a writer's
 ---@param token string a permit's if the lock is a semaphore
 ---@param lease string milliseconds
 ---@return 0|1|table # whether it removed that grant
