@@ -188,6 +188,7 @@ impl World {
                 let (now, gate, mut messages) = (self.now, self.plan.gate(), Vec::new());
                 self.note_contact(server);
                 self.change_data(server, REMOVED, |it| messages = it.force_unlock(lock, gate, now));
+                self.check_grace(server, &[], &[], &messages);
                 messages.into_iter().for_each(|notice| self.publish(notice));
             }
             Fault::Wipe => {
