@@ -9,6 +9,7 @@ use redlatch::Owner;
 use crate::Result;
 use crate::contenders::{Contender, Setting};
 use crate::peers::{self, Distkit, LEASE, LocalLocks, Recipe, RecipeGuard};
+use crate::recipe::Grant;
 use crate::stage::Topology;
 
 const LINGER: Duration = Duration::from_secs(1);
@@ -40,6 +41,9 @@ impl Client {
         local: &Arc<LocalLocks>,
     ) -> Result<Self> {
         let (builder, url) = (redlatch::Client::builder(), &urls[0]);
+        let recipe = async |grant, retry, is_gated| {
+            Recipe::connect(url, grant, retry, is_gated).await.map(Self::Recipe)
+        };
         Ok(match contender {
             Contender::Redlatch(topology) => {
                 let client = match topology {
@@ -59,8 +63,9 @@ impl Client {
                 Self::Segmented(client.segmented(format!("array-{count}"), count).await?)
             }
             Contender::Limit => Self::Local(local.clone()),
-            Contender::Plain(retry) => Self::Recipe(Recipe::connect(url, retry, false).await?),
-            Contender::Gated => Self::Recipe(Recipe::connect(url, 1, true).await?),
+            Contender::Plain(retry) => recipe(Grant::Plain, retry, false).await?,
+            Contender::Gated => recipe(Grant::Plain, 1, true).await?,
+            Contender::Fenced => recipe(Grant::Fenced, 1, false).await?,
             Contender::Rslock(_, retry) => Self::Rslock(peers::rslock(urls, retry)?),
             Contender::Distkit(retry) => Self::Distkit(Distkit::connect(url, retry, false).await?),
             Contender::DistkitEager => Self::Distkit(Distkit::connect(url, Some(1), true).await?),

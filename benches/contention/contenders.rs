@@ -19,6 +19,8 @@ pub enum Contender {
     Plain(u64),
     /// The same, polled each millisecond, behind a local mutex for each name.
     Gated,
+    /// The plain recipe, with a script that also draws a fence in place of its `SET`.
+    Fenced,
     Rslock(Topology, Option<u64>),
     Distkit(Option<u64>),
     /// distkit's waiting calls sleep until a timer tick before their first try. This one calls
@@ -71,6 +73,7 @@ impl fmt::Display for Contender {
             Self::Limit => write!(f, "the limit: tokio, no server"),
             Self::Plain(retry) => write!(f, "SET NX, retry {retry} ms"),
             Self::Gated => write!(f, "SET NX behind a local mutex"),
+            Self::Fenced => write!(f, "the fenced recipe"),
             Self::Rslock(_, None) => write!(f, "rslock"),
             Self::Rslock(_, Some(retry)) => write!(f, "rslock, retry {retry} ms"),
             Self::Distkit(None) => write!(f, "distkit"),

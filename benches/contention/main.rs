@@ -14,9 +14,12 @@
 mod chart;
 mod clients;
 mod contenders;
+mod counter;
 mod figures;
 mod peers;
 mod race;
+#[path = "../support/recipe.rs"]
+mod recipe;
 mod redisson;
 mod report;
 mod round;

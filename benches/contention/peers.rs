@@ -3,29 +3,24 @@
 //! Every peer gets one multiplexed connection per client with TCP_NODELAY, which the `redis` crate
 //! leaves off, a lease of 30 s, and no limit on its retries.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::HashMap;
 use distkit::lock::{self as dk, LockOptions};
 use redis::aio::{ConnectionManager, ConnectionManagerConfig, MultiplexedConnection};
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, IntoConnectionInfo, Script};
 use tokio::sync::{Mutex, RwLock, Semaphore};
 
 use crate::Result;
 use crate::clients::{Access, Guard};
+use crate::recipe::{self, Claim, Grant, redis_client};
 
 pub const LEASE: Duration = Duration::from_secs(30);
 
-fn redis_client(url: &str) -> Result<redis::Client> {
-    let tcp = TcpSettings::default().set_nodelay(true);
-    Ok(redis::Client::open(url.into_connection_info()?.set_tcp_settings(tcp))?)
-}
-
 pub fn rslock(urls: &[String], retry: Option<u64>) -> Result<rslock::LockManager> {
     let clients = urls.iter().map(|url| redis_client(url));
-    let mut manager = rslock::LockManager::from_clients(clients.collect::<Result<_>>()?);
+    let mut manager =
+        rslock::LockManager::from_clients(clients.collect::<redis::RedisResult<_>>()?);
     if let Some(retry) = retry {
         manager.set_retry(u32::MAX, Duration::from_millis(retry));
     }
@@ -63,31 +58,25 @@ impl LocalLocks {
     }
 }
 
-/// `SET NX PX` in a loop, and a compare-and-delete script.
+/// A recipe's grant in a loop, and a compare-and-delete script.
 #[derive(Clone)]
 pub struct Recipe {
     connection: MultiplexedConnection,
+    grant: Grant,
     retry: Duration,
     /// Lets only one of the client's tasks poll for each name.
     gates: Option<Arc<LocalLocks>>,
 }
 
 pub struct RecipeGuard {
-    connection: MultiplexedConnection,
-    name: String,
-    token: [u8; 16],
+    claim: Claim,
     _gate: Option<Box<Guard>>,
 }
 
 impl Recipe {
-    pub async fn connect(url: &str, retry: u64, is_gated: bool) -> Result<Self> {
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let redis = redis_client(url)?;
-        Ok(Self {
-            connection: redis.get_multiplexed_async_connection_with_config(&config).await?,
-            retry: Duration::from_millis(retry),
-            gates: is_gated.then(Arc::default),
-        })
+    pub async fn connect(url: &str, grant: Grant, retry: u64, is_gated: bool) -> Result<Self> {
+        let (connection, retry) = (recipe::connect(url).await?, Duration::from_millis(retry));
+        Ok(Self { connection, grant, retry, gates: is_gated.then(Arc::default) })
     }
 
     pub async fn lock(&self, name: &str) -> Result<RecipeGuard> {
@@ -95,24 +84,17 @@ impl Recipe {
             Some(gates) => Some(Box::new(gates.lock(name, Access::Mutex).await?)),
             None => None,
         };
-        let mut connection = self.connection.clone();
-        let token = fastrand::u128(..).to_le_bytes();
-        let mut set = redis::cmd("SET");
-        set.arg(name).arg(&token).arg("NX").arg("PX").arg(LEASE.as_millis() as u64);
-        while !set.query_async::<bool>(&mut connection).await? {
+        let mut claim = Claim::new(&self.connection, name);
+        while !claim.try_lock(self.grant).await? {
             tokio::time::sleep(self.retry).await;
         }
-        Ok(RecipeGuard { connection, name: name.to_owned(), token, _gate })
+        Ok(RecipeGuard { claim, _gate })
     }
 }
 
-static UNLOCK: LazyLock<Script> = LazyLock::new(|| {
-    Script::new("if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end")
-});
-
 impl RecipeGuard {
-    pub async fn unlock(mut self) -> Result<()> {
-        Ok(UNLOCK.key(&self.name).arg(&self.token).invoke_async(&mut self.connection).await?)
+    pub async fn unlock(self) -> Result<()> {
+        Ok(self.claim.unlock().await?)
     }
 }
 

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use redis::aio::MultiplexedConnection;
 use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::sleep_until;
 
 use crate::Result;
 use crate::clients::{Access, Client};
+use crate::counter::add_one;
 use crate::workloads::{KEY_SPACE, Keys, Kind, Workload};
 
 /// How long after the window a wait may go on. A longer one is cut short, which flatters its lock.
@@ -36,8 +38,11 @@ pub struct Wait {
     pub exclusive: bool,
 }
 
+/// A client, and the connection that its application has for data.
+pub type Process = (Client, MultiplexedConnection);
+
 /// Returns each task's tally. A periodic writer comes last, and has the last client.
-pub async fn run(workload: &Workload, clients: &[Client]) -> Result<Vec<Tally>> {
+pub async fn run(workload: &Workload, clients: &[Process]) -> Result<Vec<Tally>> {
     let race = Arc::new(Race {
         workload: workload.clone(),
         // A peer whose wait is cut short can leave its key behind, so no name is used again.
@@ -64,7 +69,7 @@ pub async fn run(workload: &Workload, clients: &[Client]) -> Result<Vec<Tally>> 
 struct Race {
     workload: Workload,
     stem: String,
-    /// Who is inside each lock, to assert exclusion.
+    /// Who is inside each lock, or how many have been for a counter, to assert exclusion.
     occupancy: Vec<AtomicI64>,
     start: Instant,
 }
@@ -72,7 +77,7 @@ struct Race {
 impl Race {
     async fn play(
         self: Arc<Self>,
-        client: Client,
+        (client, data): Process,
         task: usize,
         write_every: Option<Duration>,
     ) -> Result<Tally> {
@@ -101,7 +106,7 @@ impl Race {
                 _ => slot,
             };
             let access = match self.workload.kind {
-                Kind::Mutex => Access::Mutex,
+                Kind::Mutex | Kind::Counter => Access::Mutex,
                 Kind::RwLock(reads) if write_every.is_none() && random.f64() < reads => {
                     Access::Read
                 }
@@ -116,8 +121,14 @@ impl Race {
             let exclusive = matches!(access, Access::Mutex | Access::Write);
             tally.waits.push(Wait { time: now.elapsed(), cut_short: guard.is_none(), exclusive });
             let Some(guard) = guard else { return Ok(tally) };
-            self.occupy(slot, access).await?;
-            guard.unlock().await?;
+            if let Kind::Counter = self.workload.kind {
+                let updates = self.occupancy[slot].fetch_add(1, SeqCst);
+                let read = add_one(guard, &data, &format!("{name}:count")).await?;
+                assert_eq!(read, updates, "an update was lost");
+            } else {
+                self.occupy(slot, access).await?;
+                guard.unlock().await?;
+            }
 
             now = Instant::now();
             tally.cycles += 1;

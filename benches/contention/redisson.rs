@@ -39,7 +39,7 @@ impl Jvm {
     ) -> Result<Round> {
         let primitive = match workload.kind {
             Kind::Mutex if contender == (Contender::Redisson { fair: true }) => "FAIR_LOCK",
-            Kind::Mutex => "LOCK",
+            Kind::Mutex | Kind::Counter => "LOCK",
             Kind::RwLock(_) => "READ_WRITE_LOCK",
             Kind::Semaphore(_) => "SEMAPHORE",
         };
@@ -62,7 +62,7 @@ impl Jvm {
     /// Runs the paths of a free lock and of a busy one, on a server with no delay.
     fn warm(&mut self, primitive: &'static str, workload: &Workload) -> Result<()> {
         let (kind, free) = match workload.kind {
-            Kind::Mutex => (Kind::Mutex, Keys::Own),
+            Kind::Mutex | Kind::Counter => (Kind::Mutex, Keys::Own),
             Kind::RwLock(_) => (Kind::RwLock(0.8), Keys::Own),
             Kind::Semaphore(_) => (Kind::Semaphore(2), Keys::One),
         };
@@ -87,7 +87,7 @@ impl Jvm {
 
     fn race(&mut self, primitive: &str, workload: &Workload) -> Result<Vec<Tally>> {
         let (reads, permits) = match workload.kind {
-            Kind::Mutex => (0.0, 0),
+            Kind::Mutex | Kind::Counter => (0.0, 0),
             Kind::RwLock(reads) => (reads, 0),
             Kind::Semaphore(permits) => (0.0, permits),
         };

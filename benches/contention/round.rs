@@ -12,6 +12,7 @@ use crate::Result;
 use crate::clients::Client;
 use crate::contenders::{Contender, Setting};
 use crate::race::{self, Tally};
+use crate::recipe;
 use crate::stage::Stage;
 use crate::workloads::Workload;
 
@@ -80,8 +81,10 @@ fn play_under(
         .build()?;
     let _inside = runtime.enter();
     let local = Arc::default();
-    let clients = (0..workload.clients())
-        .map(|_| runtime.block_on(Client::connect(contender, &urls, &local)))
-        .collect::<Result<Vec<_>>>()?;
+    let connect = async || {
+        Ok((Client::connect(contender, &urls, &local).await?, recipe::connect(&urls[0]).await?))
+    };
+    let clients =
+        (0..workload.clients()).map(|_| runtime.block_on(connect())).collect::<Result<Vec<_>>>()?;
     Round::measure(workload, &servers, |workload| runtime.block_on(race::run(workload, &clients)))
 }

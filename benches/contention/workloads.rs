@@ -52,6 +52,8 @@ pub enum Keys {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Mutex,
+    /// A mutex whose holders read a counter on the same server, and write it back.
+    Counter,
     /// With this share of reads.
     RwLock(f64),
     /// With this many permits.
@@ -84,11 +86,10 @@ pub fn all() -> Vec<Workload> {
         write_every: None,
         lead_in: Duration::ZERO,
         window: Duration::from_millis(300),
-        contenders: vec![REDLATCH, Plain(1), Rslock(Single, None), DistkitEager, REDISSON],
+        contenders: vec![REDLATCH, Fenced, Plain(1), Rslock(Single, None), DistkitEager, REDISSON],
         is_charted: false,
     };
-    [real_work(&alone), free_locks(&alone), hot_locks(&alone), arrays(&alone), topologies(&alone)]
-        .concat()
+    [real_work, counters, free_locks, hot_locks, arrays, topologies].map(|it| it(&alone)).concat()
 }
 
 /// Holders work for 2 ms, on the 1 ms link.
@@ -117,6 +118,13 @@ fn real_work(alone: &Workload) -> Vec<Workload> {
             tasks: vec![64, 16, 4, 1],
             contenders: with_fair(&[REDLATCH]),
             is_charted: false,
+            ..sale.clone()
+        },
+        Workload {
+            name: "prefork",
+            title: "Prefork: 16 clients of one task on one lock",
+            tasks: vec![1; 16],
+            contenders: with_fair(&[REDLATCH]),
             ..sale.clone()
         },
         Workload {
@@ -153,6 +161,28 @@ fn real_work(alone: &Workload) -> Vec<Workload> {
             ..sale
         },
     ]
+}
+
+/// Holders read, change and write, on the 1 ms link.
+fn counters(alone: &Workload) -> Vec<Workload> {
+    let free = Workload {
+        name: "counter-alone",
+        title: "Read, change and write: one task",
+        slow_link: true,
+        kind: Kind::Counter,
+        window: Duration::from_millis(500),
+        contenders: vec![REDLATCH, Gated, Plain(1), QUICK_RSLOCK, DistkitEager],
+        ..alone.clone()
+    };
+    let hot = Workload {
+        name: "counter-crowd",
+        title: "Read, change and write: 4 clients of 32 tasks on one lock",
+        tasks: vec![32; 4],
+        lead_in: Duration::from_millis(100),
+        window: Duration::from_secs(1),
+        ..free.clone()
+    };
+    vec![free, hot]
 }
 
 fn free_locks(alone: &Workload) -> Vec<Workload> {
