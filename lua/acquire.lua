@@ -51,4 +51,4 @@ local function acquire(token, terms)
   return { hold.fence, hold.marked and demand() or '', micros(), was_granted and 1 or nil }
 end
 
-return each(acquire, 2)
+return each(acquire, 2, served)

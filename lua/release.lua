@@ -10,4 +10,4 @@ local function release(argument)
   return leave(parse(call('GET', key)), token) and 1 or recovering() or 0
 end
 
-return each(release, 1)
+return each(release, 1, served)

@@ -11,7 +11,6 @@
 -- costs the server nearly as much as a command.
 
 local call, format = redis.call, string.format
-local replies = {}
 
 -- Writes a whole number in full. `%d` overflows on a 32-bit server, and `..` rounds to 14 digits.
 ---@param number number

@@ -7,8 +7,9 @@ local key, stem -- those of the request being served
 -- the rest are still served.
 ---@param serve function
 ---@param arg_count integer how many arguments each request has
-local function each(serve, arg_count)
-  local list = ARGV[#ARGV]
+---@param found table? the replies that a fast path has found
+local function each(serve, arg_count, found)
+  local list, replies = ARGV[#ARGV], found or {}
   local _, position = struct.unpack('>I2c0', list)
   header, position = struct.unpack('>I2c0', list, position)
   for i = 1, (#ARGV - 1) / arg_count do

@@ -26,11 +26,11 @@ macro_rules! scripts {
 // helpers that it does not need.
 scripts! {
     ACQUIRE = [
-        "lib/batch", "lib/grace", "lib/fence", "acquire_fast",
-        "lib/each", "lib/hold", "lib/recovery", "lib/queue", "lib/grant", "lib/recall", "acquire"
+        "acquire_fast", "lib/batch", "lib/each", "lib/grace", "lib/fence",
+        "lib/hold", "lib/recovery", "lib/queue", "lib/grant", "lib/recall", "acquire"
     ];
     RELEASE = [
-        "lib/batch", "release_fast",
+        "release_fast", "lib/batch",
         "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue", "lib/grant",
         "lib/leave", "lib/details", "release"
     ];
