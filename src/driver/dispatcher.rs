@@ -2,13 +2,13 @@
 
 use std::future::poll_fn;
 use std::mem::take;
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::runtime::Handle;
 
 use super::Driver;
+use super::under_way::UnderWay;
 use crate::backend::{Backend, RunOn};
 use crate::protocol::reply::Outcome;
 use crate::protocol::request::Request;
@@ -16,18 +16,18 @@ use crate::sync::Mutex;
 
 /// Sends the requests for one runtime, for as long as it is polled.
 pub(super) async fn run(driver: &Arc<Driver>, run_on: RunOn) {
-    let under_way = Arc::new(Mutex::new(FuturesUnordered::new()));
+    let under_way = Arc::new(Mutex::new(UnderWay::default()));
     if run_on == RunOn::Caller {
         let batches = Arc::downgrade(&under_way);
         driver.state.lock().outbox.callers_batches = Some(batches);
     }
-    let next_answer = || poll_fn(|cx| under_way.lock().poll_next_unpin(cx));
     loop {
-        tokio::select! {
-            biased;
-            Some(()) = next_answer() => continue,
-            () = driver.has_requests[run_on as usize].notified() => {}
-        }
+        let mut posted = pin!(driver.has_requests[run_on as usize].notified());
+        poll_fn(|cx| {
+            let _ = under_way.lock().poll(cx);
+            posted.as_mut().poll(cx)
+        })
+        .await;
         // The task that posted is rarely the only one that is ready. Let the others post too.
         if driver.state.lock().table.len() > 1 {
             tokio::task::yield_now().await;
@@ -36,12 +36,12 @@ pub(super) async fn run(driver: &Arc<Driver>, run_on: RunOn) {
             let mut state = driver.state.lock();
             (take(&mut state.outbox.requests[run_on as usize]), state.is_closed())
         };
-        under_way.lock().extend(batches(requests, &*driver.backend).into_iter().map(|requests| {
-            Batch { driver: driver.clone(), requests, outcomes: Vec::new(), run_on }.send()
-        }));
+        for requests in batches(requests, &*driver.backend) {
+            let batch = Batch { driver: driver.clone(), requests, outcomes: Vec::new(), run_on };
+            under_way.lock().push(batch.send());
+        }
         if is_closed && run_on == RunOn::Caller {
-            while next_answer().await.is_some() {}
-            return;
+            return poll_fn(|cx| under_way.lock().poll(cx)).await;
         }
     }
 }

@@ -5,6 +5,7 @@ mod exit;
 mod lifecycle;
 mod outbox;
 mod table;
+mod under_way;
 
 use std::convert::Infallible;
 use std::mem::take;

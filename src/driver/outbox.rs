@@ -7,12 +7,11 @@
 use std::mem::take;
 use std::sync::Weak;
 
-use futures_util::stream::FuturesUnordered;
 use tokio::runtime::{self, Handle};
 
+use super::under_way::Cancel;
 use crate::backend::{Backend, RunOn};
 use crate::protocol::request::Request;
-use crate::sync::Mutex;
 
 /// The requests that wait for each dispatcher.
 #[derive(Default)]
@@ -91,18 +90,5 @@ impl Outbox {
     fn redirect(&mut self) {
         let stranded = take(&mut self.requests[RunOn::Caller as usize]);
         self.requests[RunOn::Background as usize].extend(stranded);
-    }
-}
-
-/// Lets another thread drop the batches of a dispatcher.
-pub(super) trait Cancel: Send + Sync {
-    fn cancel(&self);
-}
-
-impl<F: Send> Cancel for Mutex<FuturesUnordered<F>> {
-    fn cancel(&self) {
-        // If the dispatcher has them, its runtime is running, and will get them answered.
-        let batches = self.try_lock().map(|mut batches| take(&mut *batches));
-        drop(batches);
     }
 }
