@@ -1,11 +1,11 @@
 //! What one cycle costs the client, in counts that hardly depend on the machine's noise.
 //!
 //! ```sh
-//! cargo bench --bench cost            # in about two minutes; needs valgrind
+//! cargo bench --bench cost            # in about two minutes; needs valgrind and strace
 //! cargo bench --bench cost -- fresh   # the rows whose name has that word
 //! ```
 //!
-//! Each row runs in a process of its own under callgrind, with some cycles and with twice as many,
+//! Each row runs in a process of its own under each tool, with some cycles and with twice as many,
 //! so that the difference leaves out the start and the end. The profiles stay in `target/tmp`.
 
 #[path = "support/recipe.rs"]
@@ -76,8 +76,11 @@ fn main() -> Result<()> {
     println!("| Cycle | Instructions | System calls | Voluntary switches | Server's µs |");
     println!("|---|--:|--:|--:|--:|");
     for (index, row) in ROWS.iter().enumerate().filter(|(_, row)| row.name.contains(filter)) {
-        let (once, twice) = (profile(index, 1, &server)?, profile(index, 2, &server)?);
-        let [instructions, calls] = [0, 1].map(|at| (twice[at] - once[at]) / row.cycles as f64);
+        let per_cycle = |count: fn(usize, usize, &Server) -> Result<f64>| -> Result<f64> {
+            let once = count(index, row.cycles, &server)?;
+            Ok((count(index, row.cycles * 2, &server)? - once) / row.cycles as f64)
+        };
+        let (instructions, calls) = (per_cycle(instructions)?, per_cycle(system_calls)?);
         server.reset_stats();
         let cycles = row.cycles * 10;
         let switches: f64 =
@@ -88,16 +91,23 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// The instructions and the system calls of `times` a row's cycles.
-fn profile(index: usize, times: usize, server: &Server) -> Result<Vec<f64>> {
+fn instructions(index: usize, cycles: usize, server: &Server) -> Result<f64> {
     let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("callgrind.{index}"));
     let mut valgrind = Command::new("valgrind");
-    valgrind.args(["--tool=callgrind", "--collect-systime=yes", "--fair-sched=yes", "--quiet"]);
+    valgrind.args(["--tool=callgrind", "--fair-sched=yes", "--quiet"]);
     valgrind.arg(format!("--callgrind-out-file={}", file.display())).arg(env::current_exe()?);
-    run(valgrind, index, ROWS[index].cycles * times, server)?;
+    run(valgrind, index, cycles, server)?;
     let profile = fs::read_to_string(file)?;
-    let totals = profile.lines().find_map(|line| line.strip_prefix("summary: "));
-    totals.ok_or("no summary")?.split(' ').map(|count| Ok(count.parse()?)).collect()
+    Ok(profile.lines().find_map(|it| it.strip_prefix("summary: ")).ok_or("no summary")?.parse()?)
+}
+
+fn system_calls(index: usize, cycles: usize, server: &Server) -> Result<f64> {
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("strace.{index}"));
+    let mut strace = Command::new("strace");
+    strace.args(["-f", "-c", "-U", "calls,name", "-o"]).arg(&file).arg(env::current_exe()?);
+    run(strace, index, cycles, server)?;
+    let table = fs::read_to_string(file)?;
+    Ok(table.lines().find_map(|it| it.strip_suffix("total")).ok_or("no total")?.trim().parse()?)
 }
 
 fn run(mut program: Command, index: usize, cycles: usize, server: &Server) -> Result<String> {

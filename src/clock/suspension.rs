@@ -1,4 +1,4 @@
-//! Adds the time for which the host has been suspended, which [`Instant::now`] leaves out on Unix.
+//! A clock that runs on while the host is suspended, which [`Instant::now`] does not on Unix.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -14,7 +14,7 @@ static SUSPENDED: AtomicU64 = AtomicU64::new(0);
 /// the quickest of a few.
 static START: LazyLock<(Instant, Duration)> = LazyLock::new(|| {
     let read = || {
-        let start = (Instant::now(), since_boot());
+        let start = (Instant::now(), since_boot().unwrap_or_default());
         (start.0.elapsed(), start)
     };
     read().min(read()).min(read()).1
@@ -23,26 +23,22 @@ static START: LazyLock<(Instant, Duration)> = LazyLock::new(|| {
 /// [`Instant::now`], plus every suspension since the first call.
 pub(super) fn now() -> Instant {
     let (start, start_since_boot) = *START;
+    since_boot().map_or_else(Instant::now, |now| start + now.saturating_sub(start_since_boot))
+}
+
+/// Takes off the suspensions that [`now`] has added.
+pub(super) fn to_std(instant: Instant) -> Instant {
     // In this order, a pause between the two readings cannot pass for a suspension.
-    let (passed, now) = (since_boot().saturating_sub(start_since_boot), Instant::now());
-    let measured = passed.saturating_sub(now - start);
+    let measured = now() - Instant::now();
+    let suspended = || Duration::from_nanos(SUSPENDED.load(SeqCst));
     if measured > suspended() + NOISE {
         SUSPENDED.fetch_max(measured.as_nanos() as u64, SeqCst);
     }
-    now + suspended()
-}
-
-/// Takes off what [`now`] last added.
-pub(super) fn to_std(instant: Instant) -> Instant {
     instant.checked_sub(suspended()).unwrap_or(START.0)
 }
 
-fn suspended() -> Duration {
-    Duration::from_nanos(SUSPENDED.load(SeqCst))
-}
-
 #[cfg(unix)]
-fn since_boot() -> Duration {
+fn since_boot() -> Option<Duration> {
     use nix::time::ClockId;
     #[cfg(any(target_os = "linux", target_os = "android"))]
     let clock = ClockId::CLOCK_BOOTTIME;
@@ -51,11 +47,11 @@ fn since_boot() -> Duration {
     let clock = ClockId::from_raw(nix::libc::CLOCK_MONOTONIC_RAW);
     #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
     let clock = ClockId::CLOCK_MONOTONIC;
-    clock.now().map_or(Duration::ZERO, Duration::from)
+    clock.now().ok().map(Duration::from)
 }
 
 /// On Windows, `Instant` counts suspension itself.
 #[cfg(not(unix))]
-fn since_boot() -> Duration {
-    Duration::ZERO
+fn since_boot() -> Option<Duration> {
+    None
 }

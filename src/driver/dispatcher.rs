@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::mem::take;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Context;
 
 use tokio::runtime::Handle;
 
@@ -32,15 +33,8 @@ pub(super) async fn run(driver: &Arc<Driver>, run_on: RunOn) {
         if driver.state.lock().table.len() > 1 {
             tokio::task::yield_now().await;
         }
-        let (requests, is_closed) = {
-            let mut state = driver.state.lock();
-            (take(&mut state.outbox.requests[run_on as usize]), state.is_closed())
-        };
-        for requests in batches(requests, &*driver.backend) {
-            let batch = Batch { driver: driver.clone(), requests, outcomes: Vec::new(), run_on };
-            under_way.lock().push(batch.send());
-        }
-        if is_closed && run_on == RunOn::Caller {
+        driver.take_posted(&mut under_way.lock(), run_on);
+        if run_on == RunOn::Caller && driver.state.lock().is_closed() {
             return poll_fn(|cx| under_way.lock().poll(cx)).await;
         }
     }
@@ -68,6 +62,24 @@ impl Driver {
         runtime.spawn(async move { run(on_caller.driver(), RunOn::Caller).await });
     }
 
+    /// Sends from the task that posted, if the dispatcher on its runtime is idle, and returns whether
+    /// it did. One more task between a reply and the next request would make tokio wake a thread.
+    pub(super) fn send_at_once(self: &Arc<Self>, under_way: &Mutex<UnderWay>) -> bool {
+        let Some(mut under_way) = under_way.try_lock() else { return false };
+        let Some(dispatcher) = under_way.idle_dispatcher() else { return false };
+        self.take_posted(&mut under_way, RunOn::Caller);
+        let _ = under_way.poll(&mut Context::from_waker(&dispatcher));
+        true
+    }
+
+    fn take_posted(self: &Arc<Self>, under_way: &mut UnderWay, run_on: RunOn) {
+        let requests = take(&mut self.state.lock().outbox.requests[run_on as usize]);
+        for requests in batches(requests, &*self.backend) {
+            let batch = Batch { driver: self.clone(), requests, outcomes: Vec::new(), run_on };
+            under_way.push(Box::pin(batch.send()));
+        }
+    }
+
     /// Stops the requests under way on the caller's runtime, and returns them unanswered.
     pub(super) fn cancel_callers_requests(&self) -> Vec<Request> {
         let batches = {
@@ -75,7 +87,8 @@ impl Driver {
             outbox.cancelled = Some(Vec::new());
             outbox.callers_batches.take()
         };
-        batches.and_then(|batches| batches.upgrade()).inspect(|batches| batches.cancel());
+        // If the dispatcher has them, its runtime is running, and will get them answered.
+        drop(batches.and_then(|batches| Some(take(&mut *batches.upgrade()?.try_lock()?))));
         self.state.lock().outbox.cancelled.take().unwrap_or_default()
     }
 }

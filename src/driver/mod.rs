@@ -18,7 +18,7 @@ use outbox::{Outbox, Posted};
 pub(crate) use table::Table;
 use tokio::sync::Notify;
 
-use crate::backend::{Backend, EventSink};
+use crate::backend::{Backend, EventSink, RunOn};
 use crate::error::{Error, Result};
 use crate::protocol::grace::Stake;
 use crate::protocol::keys::Key;
@@ -193,7 +193,7 @@ impl Driver {
         let mut state = self.state.lock();
         state.table.cx.now = state.table.cx.config.backend.clock.now();
         let result = change(&mut state);
-        let posted = self.dispatch(&mut state);
+        let mut posted = self.dispatch(&mut state);
         let effects = &mut state.table.cx.effects;
         let (wakes, replies, events) =
             (take(&mut effects.wakes), take(&mut effects.replies), take(&mut effects.events));
@@ -217,6 +217,9 @@ impl Driver {
             let _ = caller.send(reply);
         }
         posted.start_on.inspect(|runtime| self.start_dispatcher_on(runtime));
+        if posted.own_batches.is_some_and(|batches| self.send_at_once(&batches)) {
+            posted.wakes[RunOn::Caller as usize] = false;
+        }
         let dispatchers = self.has_requests.iter().zip(posted.wakes);
         dispatchers.filter(|(_, wakes)| *wakes).for_each(|(dispatcher, _)| dispatcher.notify_one());
         events.into_iter().for_each(|event| self.reporter.report(event));

@@ -5,13 +5,14 @@
 //! renewals, repeats and urgent requests go from the background thread.
 
 use std::mem::take;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use tokio::runtime::{self, Handle};
 
-use super::under_way::Cancel;
+use super::under_way::UnderWay;
 use crate::backend::{Backend, RunOn};
 use crate::protocol::request::Request;
+use crate::sync::Mutex;
 
 /// The requests that wait for each dispatcher.
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub(super) struct Outbox {
     pub requests: [Vec<Request>; 2],
     caller: CallerRuntime,
     /// The batches under way on that runtime.
-    pub callers_batches: Option<Weak<dyn Cancel>>,
+    pub callers_batches: Option<Weak<Mutex<UnderWay>>>,
     /// While those are being cancelled, their requests.
     pub cancelled: Option<Vec<Request>>,
 }
@@ -39,6 +40,8 @@ enum CallerRuntime {
 pub(super) struct Posted {
     pub wakes: [bool; 2],
     pub start_on: Option<Handle>,
+    /// Those of the dispatcher on the poster's own runtime, if that is to be woken.
+    pub own_batches: Option<Arc<Mutex<UnderWay>>>,
 }
 
 impl Outbox {
@@ -63,6 +66,9 @@ impl Outbox {
             self.requests[run_on as usize].push(request);
         }
         posted.wakes = [0, 1].map(|index| was_empty[index] && !self.requests[index].is_empty());
+        if posted.wakes[RunOn::Caller as usize] {
+            posted.own_batches = self.callers_batches.as_ref().and_then(Weak::upgrade);
+        }
         posted
     }
 
