@@ -81,8 +81,8 @@ BUGS = [
     Bug(
         "release-without-token-check",
         "lua/release_fast.lua",
-        "sub(values[i], token_at) == argv[i]",
-        "(BUG or sub(values[i], token_at) == argv[i])",
+        "string.sub(values[i], token_at) == argv[i]",
+        "(BUG or string.sub(values[i], token_at) == argv[i])",
     ),
     Bug(
         "renewal-without-token-check",
@@ -244,8 +244,8 @@ BUGS = [
     Bug(
         "free-lock-granted-in-grace",
         "lua/acquire_fast.lua",
-        "if lease and not grace_left() then",
-        "if lease and (not grace_left() or BUG) then",
+        "if is_open and stored[1]",
+        "if (is_open or BUG) and stored[1]",
     ),
     Bug(
         "restart-begins-no-grace",
