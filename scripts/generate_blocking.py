@@ -22,6 +22,8 @@ SUBSTITUTIONS = [
     (r"\bawait ", ""),
     (r"__a(enter|exit|iter|next)__", r"__\1__"),
     (r"Callable\[\[int\], Awaitable\[T\]\]", "Callable[[Leadership], T]"),
+    (r"Callable\[\[int, int\], Awaitable\[T\]\]", "Callable[[int, SegmentGuard], T]"),
+    (r"import work_on_segments", "import SegmentGuard, work_on_segments"),
     (r"\bAwaitable, ", ""),
 ]
 

@@ -8,6 +8,7 @@
 //!
 //! The report is Markdown, on standard output and in `target/tmp/scale.md`.
 
+mod fleet;
 mod gauges;
 mod looking;
 mod names;

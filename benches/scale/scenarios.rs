@@ -7,7 +7,7 @@ use testkit::Server;
 
 use crate::gauges::Reading;
 use crate::one_lock::{self, best_time, growth};
-use crate::{looking, names};
+use crate::{fleet, looking, names};
 use Scenario::*;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -35,6 +35,7 @@ pub enum Scenario {
     PermitWaiters,
     ExpiredPermit,
     Extensions,
+    Distribute,
 }
 
 /// Each with its name, title and full size.
@@ -57,6 +58,7 @@ pub const ALL: &[(Scenario, &str, &str, usize)] = &[
     (PermitWaiters, "permit-waiters", "Clients of 256 tasks waiting on one semaphore", 100),
     (ExpiredPermit, "expired-permit", "Locks awaited after a permit came from an expiry", 1_000),
     (Extensions, "extensions", "Guards of one read hold each extend it", 100_000),
+    (Distribute, "distribute", "Workers that share 1,024 segments for each 100", 100),
 ];
 
 impl Scenario {
@@ -86,6 +88,7 @@ impl Scenario {
             PermitHolders => looking::permit_holders(server, size).await,
             PermitWaiters => looking::permit_waiters(server, size).await,
             ExpiredPermit => looking::expired_permit(server, size).await,
+            Distribute => fleet::distribute(server, size).await,
             Extensions => best_time(async || looking::extensions(server, size).await).await,
         }
     }

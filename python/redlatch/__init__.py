@@ -10,6 +10,7 @@ from . import asyncio as asyncio
 from . import testing as testing
 from ._arguments import Command
 from ._blocking._client import Client
+from ._blocking._distribute import SegmentGuard
 from ._blocking._guards import (
     Guard,
     Leadership,
@@ -95,6 +96,7 @@ __all__ = [
     "RwLock",
     "RwLockReadGuard",
     "RwLockWriteGuard",
+    "SegmentGuard",
     "Segmented",
     "Semaphore",
     "SemaphorePermit",

@@ -21,6 +21,7 @@ use crate::guard::Guard;
 use crate::process::PerProcess;
 use crate::records;
 use crate::watch::Watch;
+use crate::worker::Worker;
 
 /// Makes acquisitions nest. Locks that are taken for one owner do not wait for each other.
 #[pyclass(frozen, module = "redlatch")]
@@ -272,6 +273,10 @@ impl Handle {
     /// Checks an array's count against its record.
     fn open(&self, py: Python<'_>) -> Result<Call> {
         call!(self, py, |it| drop(it.array().await?))
+    }
+
+    fn worker(&self, py: Python<'_>) -> Result<Call> {
+        call!(self, py, |it| it.array().await?.map(|array| Worker::new(it.handle, &array)))
     }
 
     fn lock(&self, py: Python<'_>, wait: Option<f64>) -> Result<Call> {

@@ -20,6 +20,7 @@ mod testing;
 mod timers;
 mod wakeups;
 mod watch;
+mod worker;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
@@ -36,6 +37,7 @@ mod _native {
         testing::Server,
         wakeups::Wakeups,
         watch::Watch,
+        worker::{Assignment, Worker},
     };
 
     #[pymodule_export]

@@ -28,6 +28,8 @@ pub struct Rules {
     pub workers_with_grace: usize,
     pub grace: Duration,
     pub locks: usize,
+    /// How many segments must all have a worker again after a healing, within `recovery`.
+    pub shared_segments: usize,
     /// The longest lease in use.
     pub lease: Duration,
     /// How soon after a healing every worker and every lock must see a grant.
@@ -55,6 +57,7 @@ pub enum Violation<'a> {
     FalseLeader(&'a Sighting, Option<&'a Span>),
     JobRepeated(&'a Completion, &'a Span),
     Stalled(Time, BTreeSet<Party>),
+    Uncovered(Time),
     Broke(&'a str),
     Leftover(&'a str),
     Orphan(&'a str, Time),
@@ -71,7 +74,7 @@ impl Violation<'_> {
             Self::LimitExceeded(permits) => permits.last().map(|permit| permit.from),
             Self::FalseLeader(seen, _) => Some(seen.at),
             Self::JobRepeated(_, attempt) => Some(attempt.from),
-            Self::Stalled(at, _) | Self::Orphan(_, at) => Some(*at),
+            Self::Stalled(at, _) | Self::Uncovered(at) | Self::Orphan(_, at) => Some(*at),
             Self::Broke(_) | Self::Leftover(_) => None,
         }
     }
@@ -92,6 +95,7 @@ impl std::fmt::Display for Violation<'_> {
             Self::FalseLeader(a, b) => write!(f, "a false leader\n  {a:?}\n  against {b:?}"),
             Self::JobRepeated(a, b) => write!(f, "a job due after it was done\n  {a:?}\n  {b:?}"),
             Self::Stalled(at, idle) => write!(f, "no grant for {idle:?} after healing at {at:?}"),
+            Self::Uncovered(at) => write!(f, "a segment has no worker after healing at {at:?}"),
             Self::Broke(how) => write!(f, "{how}"),
             Self::Leftover(name) => write!(f, "left on a server: {name}"),
             Self::Orphan(key, at) => write!(f, "{key} is locked by nobody at {at:?}"),
@@ -129,6 +133,8 @@ impl<'a> Checker<'a> {
             let idle = self.recovery(healing).err()?;
             Some(Violation::Stalled(healing.at, idle))
         }));
+        let healings = history.healings.iter().map(|healing| healing.at);
+        found.extend(healings.filter(|&at| !self.is_covered_after(at)).map(Violation::Uncovered));
         found.extend(history.breakages.iter().map(|how| Violation::Broke(how)));
         found.extend(history.leftovers.iter().map(|key| Violation::Leftover(key)));
         found.extend(history.orphans.iter().map(|(key, at)| Violation::Orphan(key, *at)));

@@ -17,6 +17,7 @@ const RULES: Rules = Rules {
     workers_with_grace: 2,
     grace: Duration::from_millis(50),
     locks: 1,
+    shared_segments: 0,
     lease: Duration::from_millis(100),
     recovery: Duration::from_millis(500),
 };
@@ -87,6 +88,7 @@ fn verdict(events: impl IntoIterator<Item = Event>) -> String {
         Violation::FalseLeader(..) => "leader",
         Violation::JobRepeated(..) => "repeated",
         Violation::Stalled(..) => "stalled",
+        Violation::Uncovered(_) => "uncovered",
         Violation::Broke(_) => "broke",
         Violation::Leftover(_) => "leftover",
         Violation::Orphan(..) => "orphan",
@@ -366,4 +368,22 @@ fn breakages_and_leftovers_fail_a_run() {
     let history = [Event::Broke("panic".into()), Event::Leftover("key".into())];
     assert_eq!(verdict(history), "broke leftover");
     assert_eq!(verdict([Event::Orphan { key: "key".into(), at: ms(0) }]), "orphan");
+}
+
+#[test]
+fn shared_segments_must_all_have_a_worker_at_once_after_a_healing() {
+    let is_covered = |spans: &[(usize, u64, u64)]| {
+        let work = |&(segment, from, until)| {
+            let lock = crate::locks::SHARED.start + segment;
+            Event::Span(Span { lock, ..hold(segment as u64, Write, from as i64, from, until) })
+        };
+        let history = &history(spans.iter().map(work).chain([Event::Healed(ms(100))]));
+        let found = Checker { history, rules: Rules { shared_segments: 2, ..RULES } }.violations();
+        !found.iter().any(|it| matches!(it, Violation::Uncovered(_)))
+    };
+    assert!(is_covered(&[(0, 0, 200), (1, 50, 150)]));
+    assert!(is_covered(&[(0, 0, 700), (1, 590, 650)]));
+    assert!(!is_covered(&[(0, 0, 700), (1, 610, 650)]), "too late");
+    assert!(!is_covered(&[(0, 0, 700), (1, 0, 90)]), "only before the healing");
+    assert!(!is_covered(&[(0, 0, 200), (1, 300, 400)]), "one after the other");
 }

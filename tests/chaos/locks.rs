@@ -22,13 +22,18 @@ pub const ELECTION: usize = 12;
 pub const SEMAPHORE: usize = 13;
 pub const JOB: usize = 14;
 pub const COUNTER: usize = 15;
-pub const ALL: Range<usize> = 0..COUNTER + 1;
+/// The segments that the workers share out among them.
+pub const SHARED: Range<usize> = 16..22;
+pub const ALL: Range<usize> = 0..SHARED.end;
 
 pub const ARRAY: &str = "array";
+pub const SHARED_ARRAY: &str = "shared";
 
 pub fn name(lock: usize) -> String {
     if SEGMENTS.contains(&lock) {
         format!("~redlatch:segment{{{}}}{ARRAY}", lock - SEGMENTS.start)
+    } else if SHARED.contains(&lock) {
+        format!("~redlatch:segment{{{}}}{SHARED_ARRAY}", lock - SHARED.start)
     } else {
         format!("chaos-{lock}")
     }

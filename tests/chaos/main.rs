@@ -19,6 +19,7 @@ mod checker_of_primitives;
 mod checker_tests;
 mod coordination;
 mod counter;
+mod distribution;
 mod eviction;
 mod excuse;
 mod failover;
@@ -95,7 +96,7 @@ fn locks_stay_safe_under_faults() {
 fn a_plain_lock_with_a_paused_holder_is_caught() {
     sandbox::enter("a_plain_lock_with_a_paused_holder_is_caught", || {
         let (topology, mut rng) = (Topology::start(Kind::Single), Rng::with_seed(1));
-        let rules = Rules { workers: 2, locks: 1, ..rules(Kind::Single) };
+        let rules = Rules { workers: 2, locks: 1, shared_segments: 0, ..rules(Kind::Single) };
         let mut pool = WorkerPool::start(Kind::Single, &topology, rules, true, rng.fork());
         // Nearly half of the pauses hit the holder.
         let caught = (0..40).any(|_| {

@@ -123,7 +123,9 @@ impl WorkerPool {
         let healing = *self.history.healings.last().expect("just recorded");
         // A span is written when it ends, which may be more than a lease after it began.
         let limit = self.rules.recovery + 2 * *locks::LEASE;
-        self.follow(limit, |pool| pool.checker().recovery(healing).is_ok())
+        self.follow(limit, |pool| {
+            pool.checker().recovery(healing).is_ok() && pool.checker().is_covered_after(healing.at)
+        })
     }
 
     /// Records the locks that living workers have left behind. An older state that took over after

@@ -20,7 +20,8 @@ pub fn rules(kind: Kind) -> Rules {
         workers: sandbox::CURRENT_WORKERS + usize::from(sandbox::released_worker().is_some()),
         workers_with_grace: sandbox::CURRENT_WORKERS,
         grace: GRACE,
-        locks: if kind == Kind::Quorum { locks::SEMAPHORE } else { locks::ALL.end },
+        locks: if kind == Kind::Quorum { locks::SEMAPHORE } else { locks::SHARED.start },
+        shared_segments: if kind == Kind::Quorum { 0 } else { locks::SHARED.len() },
         lease: *LEASE,
         // A dead holder's lease, 5 s for dead waiters, a response timeout, 1 s to reconnect, a grace.
         recovery: *LEASE + RESPONSE_TIMEOUT + GRACE + Duration::from_secs(5 + 1),

@@ -19,7 +19,7 @@ use crate::locks::{ARRAY, LEASE, RESPONSE_TIMEOUT, SEGMENTS};
 use crate::register::Register;
 use crate::task::{Pace, Task};
 use crate::topology::Kind;
-use crate::{coordination, counter, plain_lock, probe};
+use crate::{coordination, counter, distribution, plain_lock, probe};
 
 const TASKS: [(Pace, usize); 4] =
     [(Pace::Relay, 3), (Pace::Brisk, 3), (Pace::Slow, 1), (Pace::Sticky, 1)];
@@ -149,6 +149,7 @@ async fn work(spec: Spec) {
     let mut rng = Rng::with_seed(worker.spec.seed);
     let mut tasks = JoinSet::new();
     tasks.spawn(worker.clone().measure_lag());
+    tasks.spawn(distribution::take_part(worker.clone(), client.clone()));
     if worker.spec.probes {
         tasks.spawn(probe::keep_probing(worker.clone(), client.clone()));
     }

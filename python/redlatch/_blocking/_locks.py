@@ -16,6 +16,7 @@ from .._arguments import Duration, Name, all_encoded, limit_of, seconds
 from .._connection import Connection
 from .._errors import Error, Lost
 from .._records import Attempt, Leader
+from ._distribute import SegmentGuard, work_on_segments
 from ._guards import (
     Leadership,
     LocalGuard,
@@ -131,6 +132,15 @@ class Segmented(_ManyLocks, _base.Segmented):
     def try_lock_for(self, key: Name, wait: Duration) -> MutexGuard | None:
         """Short for `mutex(key).try_lock_for(wait)`."""
         return self.mutex(key).try_lock_for(wait)
+
+    def distribute(self, work: Callable[[int, SegmentGuard], T]) -> T:
+        """Shares the segments out evenly among all who call this, and runs `work` for each of ours.
+
+        A thread's work gets the index and a guard, and should return when that is no longer held.
+        A task's gets the index and the fence, and is cancelled then. The first work to finish or
+        raise ends the rest, and the call. Transient errors are retried for ever.
+        """
+        return work_on_segments(wait_for(self._handle.worker()), work)
 
 
 class Semaphore(_base.Semaphore):

@@ -14,6 +14,7 @@ from .._arguments import Duration, Name, all_encoded, limit_of, seconds
 from .._connection import Connection
 from .._errors import Error, Lost
 from .._records import Attempt, Leader
+from ._distribute import work_on_segments
 from ._guards import (
     Leadership,
     LocalGuard,
@@ -134,6 +135,15 @@ class Segmented(_ManyLocks, _base.Segmented):
     async def try_lock_for(self, key: Name, wait: Duration) -> MutexGuard | None:
         """Short for `mutex(key).try_lock_for(wait)`."""
         return await self.mutex(key).try_lock_for(wait)
+
+    async def distribute(self, work: Callable[[int, int], Awaitable[T]]) -> T:
+        """Shares the segments out evenly among all who call this, and runs `work` for each of ours.
+
+        A thread's work gets the index and a guard, and should return when that is no longer held.
+        A task's gets the index and the fence, and is cancelled then. The first work to finish or
+        raise ends the rest, and the call. Transient errors are retried for ever.
+        """
+        return await work_on_segments(await wait_for(self._handle.worker()), work)
 
 
 class Semaphore(_base.Semaphore):

@@ -78,7 +78,7 @@ class Running(Releasing):
             if turn.acquire(blocking=False):
                 self._release_unless_downgraded()
             elif not isinstance(error, GeneratorExit):
-                await _outwait(thread)
+                await outwait(thread)
             raise
         return thread.result()
 
@@ -141,10 +141,10 @@ async def _discard(work: Awaitable[object]) -> None:
     if isinstance(work, Coroutine):
         work.close()
     elif asyncio.isfuture(work) and work.cancel():
-        await _outwait(work)
+        await outwait(work)
 
 
-async def _outwait(future: asyncio.Future[Any]) -> None:
+async def outwait(future: asyncio.Future[Any]) -> None:
     """Waits for a future, and only then passes on a cancellation of this task."""
     cancellation = None
     # A cancel scope would otherwise cancel the wait again at each turn of the loop.

@@ -20,6 +20,11 @@ mod counter {
     pub fn spawn<T>(_: &mut tokio::task::JoinSet<()>, _: impl FnMut(crate::task::Pace) -> T) {}
 }
 
+/// Nor can it share an array out.
+mod distribution {
+    pub async fn take_part(_: std::sync::Arc<crate::worker::Worker>, _: redlatch::Client) {}
+}
+
 fn main() {
     worker::main(worker::Spec::of_this_process().expect("the harness starts this program"));
 }
