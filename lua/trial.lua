@@ -39,4 +39,12 @@ end
 
 -- Kvrocks checks only the keys that a script writes to, and its refusal escapes `redis.pcall`.
 local allows_undeclared_keys = pcall(call, 'ZREM', ARGV[1], 'member')
-return { LARGE, allows_undeclared_keys and 1 or 0 }
+
+-- Asks the ACL, since a command that is tried and denied shows in the server's security log.
+local function if_allowed(command, ...)
+  local exists, is_allowed = pcall(redis.acl_check_cmd, command, key, ...)
+  return exists and is_allowed and command
+end
+
+local delete_command = if_allowed('DELEX', 'IFEQ', '') or if_allowed('DELIFEQ', '') or ''
+return { LARGE, allows_undeclared_keys and 1 or 0, delete_command }

@@ -23,6 +23,10 @@ function redis.pcall(command, ...) end
 ---@return string
 function redis.sha1hex(text) end
 
+---@param ... string a command and its arguments
+---@return boolean
+function redis.acl_check_cmd(...) end
+
 ---@param text string
 ---@return table
 function redis.error_reply(text) end

@@ -57,8 +57,14 @@ impl Request {
 pub(crate) enum Op {
     /// Answered with `Granted` or `Busy`.
     Acquire { token: HolderToken, mode: Mode, lease: Duration, wait: Wait, lingers: bool },
-    /// Ends a hold or a wait.
-    Release { token: HolderToken, has_details: bool, confirmed: Option<ServerTime> },
+    /// Ends a hold or a wait. `write_fence` is that of a write hold, and lets the backend take two
+    /// round trips. So it is set only if a caller waits, and cannot overtake this with its next call.
+    Release {
+        token: HolderToken,
+        has_details: bool,
+        confirmed: Option<ServerTime>,
+        write_fence: Option<ServerFence>,
+    },
     /// The same for a hold that no guard has.
     ReleaseTicket { token: HolderToken },
     /// Answered with `Confirmed` or `NotHeld`, and if it `lingers` also with `Recalled`.

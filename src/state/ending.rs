@@ -48,7 +48,7 @@ impl Ending {
     /// The request that tells the server, if one is needed.
     fn request(self, hold: Hold, caller: Option<ReplyTo>, cx: &mut Context) -> Option<PendingOp> {
         let (lasts, has_details, release) =
-            (hold.lasts(cx.now), hold.details.exist(), hold.release());
+            (hold.lasts(cx.now), hold.details.exist(), hold.release(caller.is_some()));
         let Hold { grant, lease, keep, confirmed, .. } = hold;
         Some(match (self, keep.filter(|keep| keep.until > cx.now)) {
             (Self::RanOut(_), _) => return None,

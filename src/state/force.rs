@@ -49,7 +49,12 @@ impl LockState {
             Some(Caller::Waits(caller)) => Some(Caller::Succeeded(caller)),
             other => other,
         };
-        let release = Op::Release { token: token.clone(), has_details: false, confirmed: None };
+        let release = Op::Release {
+            token: token.clone(),
+            has_details: false,
+            confirmed: None,
+            write_fence: None,
+        };
         let release = PendingOp::freeing(release, cx.callers_patience(), None, cx);
         self.ops.start(PendingOp { caller, ..release });
     }

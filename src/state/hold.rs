@@ -330,9 +330,11 @@ impl Hold {
         Op::Reclaim { grant: self.grant.clone(), lease, confirmed, any_fence }
     }
 
-    pub(super) fn release(&self) -> Op {
+    pub(super) fn release(&self, is_awaited: bool) -> Op {
         let (token, has_details) = (self.grant.token.clone(), self.details.exist());
-        Op::Release { token, has_details, confirmed: Some(self.confirmed) }
+        let write_fence =
+            (is_awaited && self.grant.mode == Mode::Write).then_some(self.grant.fence);
+        Op::Release { token, has_details, confirmed: Some(self.confirmed), write_fence }
     }
 
     /// Starts a report of its details, if there is news.

@@ -76,7 +76,7 @@ impl PendingOps {
 
     /// Removes a token that no guard has had from the server, where it may last for `lasts`.
     pub(super) fn release_token(&mut self, token: HolderToken, lasts: Duration, cx: &mut Context) {
-        let op = Op::Release { token, has_details: false, confirmed: None };
+        let op = Op::Release { token, has_details: false, confirmed: None, write_fence: None };
         self.start(PendingOp::freeing(op, lasts, None, cx));
     }
 

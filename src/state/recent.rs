@@ -67,7 +67,15 @@ impl Recent {
             Some((key.clone(), op))
         });
         let releases = self.releases.iter().rev().map(|(_, key, token)| {
-            (key.clone(), Op::Release { token: token.clone(), has_details: true, confirmed: None })
+            (
+                key.clone(),
+                Op::Release {
+                    token: token.clone(),
+                    has_details: true,
+                    confirmed: None,
+                    write_fence: None,
+                },
+            )
         });
         completions.chain(releases).filter(|(key, _)| is_affected(key)).collect()
     }

@@ -9,6 +9,7 @@ mod bad_input;
 mod blocking;
 mod cancellation;
 mod child;
+mod conditional_delete;
 mod connections;
 mod crowds;
 mod dead_processes;

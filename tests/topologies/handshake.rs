@@ -102,7 +102,9 @@ async fn a_primary_that_takes_an_unknown_role_stops_grants_and_renewals() {
 #[tokio::test]
 async fn dragonflys_words_for_full_memory_are_understood_in_the_trial() {
     let server = Server::builder().proxied().start();
-    server.proxy().rewrite_replies(&format!("*2\r\n{PASSED}"), "$17\r\nERR Out of memory\r\n");
+    let command = server.conditional_delete().unwrap_or("");
+    let passed = format!("*3\r\n{PASSED}${}\r\n{command}\r\n", command.len());
+    server.proxy().rewrite_replies(&passed, "$17\r\nERR Out of memory\r\n");
     let client = Client::connect(server.url()).await.unwrap();
     let error = assert_fails(client.mutex(NAME).lock().await, ErrorKind::Refused);
     assert_says(&error, "memory is full");

@@ -13,6 +13,7 @@ use super::wire::{Contact, Envelope, Verdicts, Via, earlier_grants};
 use crate::backend::RunOn;
 use crate::error::Error;
 use crate::protocol::grace::Gate;
+use crate::protocol::reply::Reply;
 use crate::protocol::request::{Kind, Mode, Op, Request, Wait};
 
 /// More redirections than this in one call mean that the cluster has not settled.
@@ -145,6 +146,13 @@ impl Routes {
         if kind == Kind::Execute && requests.iter().any(|it| node.has_changed_since(it.sent)) {
             return Err(Fault::unsent(Error::unavailable("the server has changed")));
         }
+        if kind == Kind::Release
+            && connection.handshake.found_primary()
+            && !options.asking
+            && node.delete.release(&connection, requests).await?
+        {
+            return Ok(vec![Ok(Reply::Done)]);
+        }
         let gate = if has_record { node.gate(&connection, self.is_sharded()) } else { Gate::Open };
         let declares_all_keys = node.needs_declared_keys.load(Relaxed);
         let envelope = Envelope { names, slot, gate, contact, declares_all_keys };
@@ -165,6 +173,9 @@ impl Routes {
             contact.is_some_and(|contact| contact.is_subscribed && contact.via != Via::Polling);
         let earlier_grants = if relies_on_messages { earlier_grants(&reply) } else { Vec::new() };
         let mut verdicts = envelope.replies(requests, reply)?;
+        if verdicts.iter().any(|verdict| matches!(verdict, Ok(Reply::Busy(_)))) {
+            node.delete.note_contention();
+        }
         if gate == Gate::Closed(0) || kind == Kind::Inspect {
             Box::pin(node.add_grace_to(&mut verdicts, &connection)).await;
         }

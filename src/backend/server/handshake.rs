@@ -14,7 +14,7 @@ use super::cause::Cause;
 use super::fault::Fault;
 use super::joint::JointTask;
 use super::shared::Shared;
-use super::wire::field;
+use super::wire::{DeleteCommand, field};
 use crate::error::{Error, ErrorKind};
 use crate::hint::Hint;
 use crate::protocol::reply::Failure;
@@ -45,6 +45,7 @@ pub(super) struct Greeting {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Findings {
     pub needs_declared_keys: bool,
+    pub delete_command: Option<DeleteCommand>,
 }
 
 impl Greeting {
@@ -109,9 +110,12 @@ impl Findings {
     pub(super) fn read(reply: Result<Value, Fault>) -> Result<Self, Fault> {
         let fault = match reply {
             Ok(Value::BulkString(text)) => Fault::from_text(&String::from_utf8_lossy(&text)),
-            Ok(reply) => match redis::from_redis_value::<(i64, bool)>(reply) {
-                Ok((LARGE, allows_undeclared_keys)) => {
-                    return Ok(Self { needs_declared_keys: !allows_undeclared_keys });
+            Ok(reply) => match redis::from_redis_value::<(i64, bool, String)>(reply) {
+                Ok((LARGE, allows_undeclared_keys, delete_command)) => {
+                    return Ok(Self {
+                        needs_declared_keys: !allows_undeclared_keys,
+                        delete_command: DeleteCommand::named(&delete_command),
+                    });
                 }
                 _ => Fault::from_text("a script's large number does not arrive whole"),
             },

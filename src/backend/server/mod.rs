@@ -17,6 +17,7 @@ mod call;
 mod cause;
 mod connection;
 mod credentials;
+mod delete;
 mod dial;
 mod discovery;
 mod endpoint;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::{self, Handle};
 
 use super::connection::Connection;
+use super::delete::ConditionalDelete;
 use super::endpoint::Endpoint;
 use super::eviction::Eviction;
 use super::fault::Fault;
@@ -35,6 +36,7 @@ pub(super) struct Node {
     pub changed_at: Mutex<Option<Instant>>,
     /// Whether the server lets a script touch only the keys that its call declares.
     pub needs_declared_keys: AtomicBool,
+    pub delete: ConditionalDelete,
     pub background: Reconnecting,
     /// Subscribes on a cluster. Elsewhere `background` does.
     pub cluster_listener: Reconnecting,
@@ -55,6 +57,7 @@ impl Node {
             grace: GraceWatch::new(shared.grace).into(),
             changed_at: Mutex::default(),
             needs_declared_keys: AtomicBool::new(false),
+            delete: ConditionalDelete::default(),
             background: Reconnecting::new(&endpoint, shared),
             cluster_listener: Reconnecting::new(&endpoint, shared),
             on_caller: Mutex::default(),
@@ -91,6 +94,7 @@ impl Node {
         self.start_first_look(&connection);
         let findings = connection.pass_trial(slot, &self.eviction).await?;
         self.needs_declared_keys.fetch_or(findings.needs_declared_keys, Relaxed);
+        findings.delete_command.inspect(|&command| self.delete.found(command));
         self.status.set_up(true);
         Ok(())
     }

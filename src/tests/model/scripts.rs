@@ -143,9 +143,12 @@ impl Bench<'_> {
         let op = match action {
             Action::Try(_) if place == 0 => acquire(Wait::No),
             Action::Try(_) | Action::Wait(_) => acquire(Wait::Again { place }),
-            Action::Release => {
-                Op::Release { token: grant.token, has_details: false, confirmed: None }
-            }
+            Action::Release => Op::Release {
+                token: grant.token,
+                has_details: false,
+                confirmed: None,
+                write_fence: None,
+            },
             Action::Renew => Op::Renew { grant, lease: LEASE, has_details: false, lingers: false },
             Action::Convert(to) => Op::Convert { grant, to },
             Action::Transfer => Op::Transfer {
@@ -219,7 +222,12 @@ impl Bench<'_> {
         // The model takes the lock and releases it in one step.
         if let (Op::ForceUnlock { token, .. }, Reply::Done) = (&op, &real) {
             assert!(matches!(self.call(op.clone()), Reply::Done), "a repeat finds its token");
-            self.call(Op::Release { token: token.clone(), has_details: false, confirmed: None });
+            self.call(Op::Release {
+                token: token.clone(),
+                has_details: false,
+                confirmed: None,
+                write_fence: None,
+            });
         }
         if let (Op::Acquire { token, lease, .. }, Reply::Granted(..))
         | (Op::Renew { grant: Grant { token, .. }, lease, .. }, Reply::Confirmed(_))
@@ -342,6 +350,7 @@ impl Bench<'_> {
                 token: Self::party(serial).grant.token,
                 has_details: false,
                 confirmed: None,
+                write_fence: None,
             });
             self.compare_state();
         }

@@ -232,7 +232,7 @@ impl Server {
         let token = HolderToken::new(&format!("0-0p{permits}\toperator"));
         let lease = std::time::Duration::from_secs(5);
         let take = Op::ForceUnlock { version, downgraded_from: None, token: token.clone(), lease };
-        let release = Op::Release { token, has_details: false, confirmed: None };
+        let release = Op::Release { token, has_details: false, confirmed: None, write_fence: None };
         [take, release].into_iter().flat_map(|op| self.ask(lock, op, gate, now).1).collect()
     }
 

@@ -234,9 +234,16 @@ impl Server {
         self.command_counts().remove(&command.to_lowercase()).unwrap_or(0)
     }
 
-    /// How many scripts have been called, by EVAL or EVALSHA.
+    /// How many scripts have been called, with the deletions that newer servers get for a release.
     pub fn script_calls(&self) -> u64 {
-        self.calls("eval") + self.calls("evalsha")
+        let counts = self.command_counts();
+        ["eval", "evalsha", "delex", "delifeq"].iter().filter_map(|name| counts.get(*name)).sum()
+    }
+
+    /// Its command that deletes a key with a given value, if it has one.
+    pub fn conditional_delete(&self) -> Option<&'static str> {
+        let info = |name| self.cmd::<Vec<redis::Value>>(&["COMMAND", "INFO", name]);
+        ["DELEX", "DELIFEQ"].into_iter().find(|name| info(name) != [redis::Value::Nil])
     }
 
     /// Sets a memory limit of which 93 % is in use. No key is added or evicted.

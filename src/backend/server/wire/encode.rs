@@ -205,6 +205,37 @@ pub(in super::super) fn look_call(names: &Namespace, slot: u16, look: Look, in_f
     call
 }
 
+/// A command that deletes a key if it has a given value.
+#[derive(Clone, Copy, Debug)]
+pub(in super::super) enum DeleteCommand {
+    Delex,
+    Delifeq,
+}
+
+impl DeleteCommand {
+    pub(in super::super) fn named(name: &str) -> Option<Self> {
+        match name {
+            "DELEX" => Some(Self::Delex),
+            "DELIFEQ" => Some(Self::Delifeq),
+            _ => None,
+        }
+    }
+
+    /// The call that does what `lua/release_fast.lua` would, if the request is one that it serves.
+    pub(in super::super) fn call(self, Request { key, op, .. }: &Request) -> Option<Cmd> {
+        let Op::Release { token, has_details: false, write_fence: Some(fence), .. } = op else {
+            return None;
+        };
+        let mut call = Cmd::with_capacity(4, 192);
+        match self {
+            Self::Delex => call.arg("DELEX").arg(key.bytes()).arg("IFEQ"),
+            Self::Delifeq => call.arg("DELIFEQ").arg(key.bytes()),
+        };
+        joined(&mut call, &["rl1:w-:", itoa::Buffer::new().format(*fence), ":", token.as_str()]);
+        Some(call)
+    }
+}
+
 fn eval(script: &'static Script, in_full: bool) -> (&'static str, &'static str) {
     if in_full { ("EVAL", script.source) } else { ("EVALSHA", script.sha()) }
 }

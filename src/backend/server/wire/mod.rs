@@ -9,5 +9,5 @@ mod envelope;
 mod inspection;
 
 pub(super) use decode::{Verdicts, earlier_grants, field, notice, sighting, text, unexpected};
-pub(super) use encode::look_call;
+pub(super) use encode::{DeleteCommand, look_call};
 pub(super) use envelope::{Contact, Envelope, Via};

@@ -101,8 +101,16 @@ impl Lock {
             (Op::Renew { grant: grant.clone(), lease, has_details, lingers }, Some(token.clone())),
             (describe(&token, 2), None),
             (Op::RaiseFence { token: token.clone(), fence: fence + 1 }, None),
-            (Op::Release { token, has_details, confirmed: None }, None),
-            (Op::Release { token: writer.clone(), has_details, confirmed: None }, None),
+            (Op::Release { token, has_details, confirmed: None, write_fence: None }, None),
+            (
+                Op::Release {
+                    token: writer.clone(),
+                    has_details,
+                    confirmed: None,
+                    write_fence: None,
+                },
+                None,
+            ),
             (
                 Op::Complete {
                     grant: grant.clone(),
@@ -218,7 +226,10 @@ fn details_do_not_outlast_the_longest_share_that_is_left() {
     let (token, mode) = (brief.clone(), Mode::Read);
     lock.run(Op::Acquire { token, mode, lease, wait: Wait::No, lingers: false }, NEVER);
     lock.run(describe(&brief, 1), NEVER);
-    lock.run(Op::Release { token: long, has_details: true, confirmed: None }, NEVER);
+    lock.run(
+        Op::Release { token: long, has_details: true, confirmed: None, write_fence: None },
+        NEVER,
+    );
     let left: u128 = lock.query(&[b"PTTL", &lock.name(DETAILS)]);
     assert!(left <= lease.as_millis(), "{left}");
 }

@@ -69,8 +69,13 @@ impl Requests {
                 let wait = pick(random, &[Wait::No, Wait::First, Wait::First, again]);
                 Op::Acquire { token, mode, lease, wait, lingers }
             }
-            8 => Op::Release { token, has_details, confirmed: None },
-            9..=11 => Op::Release { token: grant.token, has_details, confirmed: Some(confirmed) },
+            8 => Op::Release { token, has_details, confirmed: None, write_fence: None },
+            9..=11 => Op::Release {
+                token: grant.token,
+                has_details,
+                confirmed: Some(confirmed),
+                write_fence: None,
+            },
             12 | 13 => Op::Renew { grant, lease, has_details, lingers },
             14 => Op::Convert { grant, to: pick(random, &[Mode::Read, Mode::Write]) },
             15 => {
