@@ -111,3 +111,18 @@ fn a_slip_in_a_duration_is_refused_with_the_right_spelling() {
     }
     tool.run("run --response-timeout 2000s job true").expect(0).silently();
 }
+
+#[test]
+fn an_unquoted_list_of_urls_is_refused_and_shows_no_password() {
+    let server = Server::builder().password("secret").start();
+    let url = format!("redis://:secret@{}", server.address());
+    for words in [
+        format!("run --url {url} {url} true"),
+        format!("run --url={url} {url} {url} job true"),
+        format!("--quorum --url {url} {url} run job true"),
+    ] {
+        let run = Tool::default().run(&words);
+        assert!(!run.expect(64).says("put quotes around the list").stderr.contains("secret"));
+    }
+    assert_eq!(server.script_calls(), 0);
+}

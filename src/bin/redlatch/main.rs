@@ -70,6 +70,8 @@ enum Action {
 fn main() -> ExitCode {
     let outcome = if run::watchdog::is_this_process() {
         run::watchdog::main().map(|()| 0).map_err(Into::into)
+    } else if let Err(failure) = server::slips::refuse_loose_url() {
+        Err(failure)
     } else {
         match parse() {
             Ok((cli, matches)) => refuse_slips(&cli, &matches).and_then(|()| dispatch(cli)),

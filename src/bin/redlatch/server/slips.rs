@@ -13,6 +13,25 @@ pub fn refuse(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
     check_urls(command)
 }
 
+/// An unquoted list after `--url` would make its second URL the name of the lock, password and all.
+/// It runs before clap, whose errors quote the words that it does not expect.
+pub fn refuse_loose_url() -> Result<(), Failure> {
+    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let words: Vec<_> = words.take_while(|word| word != "--").collect();
+    let is_url = |word: &str| {
+        word.split_once("://").is_some_and(|(scheme, _)| {
+            ["redis", "rediss", "redis+unix", "valkey", "valkeys", "unix"].contains(&scheme)
+        })
+    };
+    let follows_url = |it: &[String]| it[0] == "--url" || it[1].starts_with("--url=");
+    if words.windows(3).any(|it| follows_url(it) && is_url(&it[2])) {
+        return Err(Failure::usage(
+            "--url takes one word: repeat it, or put quotes around the list",
+        ));
+    }
+    Ok(())
+}
+
 /// A Compose or env file can change a variable unnoticed.
 fn check_prefix(prefix: &str) -> Result<(), Failure> {
     let is_stray =
