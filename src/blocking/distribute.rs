@@ -64,7 +64,7 @@ impl Segmented {
     ///
     /// If the work does, once the other threads have ended.
     pub fn distribute<T: Send>(&self, work: impl Fn(u32, &SegmentGuard) -> T + Sync) -> Result<T> {
-        let (mut worker, first) = (Worker::new(&self.0), Mutex::new(None));
+        let (worker, first) = (Worker::new(&self.0), Mutex::new(None));
         let stopper = worker.stopper();
         let run = |guard: SegmentGuard| {
             let stop_on_panic = stopper.clone().drop_guard();
@@ -77,16 +77,18 @@ impl Segmented {
             block_on(guard.0.release());
         };
         thread::scope(|scope| {
-            let _stop_on_error = stopper.clone().drop_guard();
+            // An error drops it before the threads are joined, which stops them.
+            let mut worker = worker;
             while let Some(assignment) = block_on(worker.next())? {
                 let thread = thread::Builder::new().name(format!("segment-{}", assignment.segment));
                 thread.spawn_scoped(scope, || run(SegmentGuard(assignment))).map_err(|error| {
                     Error::new(ErrorKind::Refused, format_args!("no thread for a segment: {error}"))
                 })?;
             }
+            // The others take over each segment as it is freed, and not only after the slowest.
+            block_on(worker.leave());
             Ok::<_, Error>(())
         })?;
-        block_on(worker.leave());
         first.lock().take().ok_or_else(Error::closed)
     }
 }

@@ -34,7 +34,8 @@ impl Segmented {
     ///
     /// # Errors
     ///
-    /// Only those that are not [transient](crate::Error::is_transient). The rest are retried for ever.
+    /// Only those that are not [transient](crate::Error::is_transient). The rest are retried for ever,
+    /// and so is [`Refused`](crate::ErrorKind::Refused) while this worker has a segment.
     /// It is [`Unsupported`](crate::ErrorKind::Unsupported) on a quorum.
     ///
     /// # Cancel safety

@@ -109,10 +109,19 @@ impl Worker {
             }
             self.pause = match self.balance().await {
                 Ok(0) => SETTLED_PAUSE,
+                // A full server refuses only new locks. Leaving would raise the others' quotas, and
+                // end them too.
+                Err(error) if error.kind() == ErrorKind::Refused && self.is_working() => {
+                    UNSETTLED_PAUSE
+                }
                 Err(error) if !error.is_transient() => return Err(error),
                 _ => UNSETTLED_PAUSE,
             };
         }
+    }
+
+    fn is_working(&self) -> bool {
+        self.assigned.iter().any(|it| it.if_active().is_some())
     }
 
     /// Lets segments go or takes them. Returns how many it still lacks.

@@ -209,6 +209,30 @@ fn a_thread_keeps_its_segment_until_it_returns() {
 }
 
 #[test]
+fn the_segments_of_a_worker_that_leaves_do_not_wait_for_its_slowest_thread() {
+    let server = Server::start();
+    let open = || Client::connect(server.url()).unwrap().segmented(NAME, 4).unwrap();
+    let (leaver, stayer) = (open(), open());
+    let ([started, taken], is_over) = ([0, 0].map(AtomicU32::new), AtomicBool::new(false));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            leaver.distribute(|segment, _| {
+                started.fetch_add(1, SeqCst);
+                eventually("all have started", || started.load(SeqCst) == 4);
+                eventually("the slow one ends", || segment > 0 || is_over.load(SeqCst));
+            })
+        });
+        eventually("it has all", || started.load(SeqCst) == 4);
+        let work = |_, _: &_| {
+            taken.fetch_add(1, SeqCst);
+            eventually("it has all that are free", || taken.load(SeqCst) == 3);
+        };
+        stayer.distribute(work).unwrap();
+        is_over.store(true, SeqCst);
+    });
+}
+
+#[test]
 fn a_thread_that_panics_ends_the_others_and_frees_their_segments() {
     let client = Client::in_process();
     let array = client.segmented(NAME, 3).unwrap();

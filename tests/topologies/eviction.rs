@@ -76,7 +76,7 @@ async fn a_server_that_never_evicts_gets_none() {
 }
 
 /// As most hosted services are set up.
-fn cache() -> ServerBuilder {
+pub fn cache() -> ServerBuilder {
     Server::builder().args(["--maxmemory", "200mb", "--maxmemory-policy", "volatile-lru"])
 }
 

@@ -5,6 +5,7 @@
 mod access;
 mod acl;
 mod cluster;
+mod distribute;
 mod errors;
 mod eviction;
 mod failover;

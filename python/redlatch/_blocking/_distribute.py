@@ -67,10 +67,11 @@ def work_on_segments(worker: _native.Worker, work: Callable[[int, SegmentGuard],
     finally:
         worker.stop()
         try:
-            for thread in threads:
-                thread.join()
-        finally:
+            # The others take over each segment as it is freed, and not only after the slowest.
             leaving = worker.leave()
             leaving.start()
+        finally:
+            for thread in threads:
+                thread.join()
     wait(leaving)
     return outcomes[0].result()

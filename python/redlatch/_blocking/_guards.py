@@ -41,6 +41,7 @@ class _Exclusive(Guard, _base_guards.Fenced):
         Each reply is `None`, an `int`, `bytes` or a list. `Lost` means that nothing ran, and
         `Unavailable` that they may have; that ends the hold, as does a cancellation. A command
         that fails is named in the error, stops the rest, and does not undo those before it.
+        After `NotReplicated` they have run on the primary, so read before you repeat them.
         """
         return wait(self._guard.execute(all_words(commands)))
 

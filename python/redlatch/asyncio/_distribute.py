@@ -47,9 +47,10 @@ async def work_on_segments(worker: _native.Worker, work: Callable[[int, int], Aw
     finally:
         worker.stop()
         try:
-            await outwait(asyncio.gather(*supervisors, return_exceptions=True))
-        finally:
+            # The others take over each segment as it is freed, and not only after the slowest.
             leaving = worker.leave()
             leaving.start()
+        finally:
+            await outwait(asyncio.gather(*supervisors, return_exceptions=True))
     await wait(leaving)
     return outcomes[0].result()
