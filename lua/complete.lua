@@ -6,7 +6,7 @@
 ---@param retention string
 ---@param grant_fence string
 ---@param confirmed string the clock when the server last confirmed the hold
----@return 0|1 # whether the record is written
+---@return integer # the clock, or 0 if the record is not written
 local function complete(argument, remember, retention, grant_fence, confirmed)
   local token, has_details = read_token(argument)
   local record, hold = read_record(), parse(call('GET', key))
@@ -23,7 +23,7 @@ local function complete(argument, remember, retention, grant_fence, confirmed)
     remove_details(token)
   end
   leave_job(hold, token)
-  return 1
+  return micros()
 end
 
 return each(complete, 5)

@@ -5,6 +5,9 @@
 ---                 writer's details}, or {} if the lock is free
 local function peek(with_leader)
   require_primary(stem)
+  if grace_left() then
+    return recovering() -- the holders may yet reclaim
+  end
   local hold = parse(call('GET', key))
   if not hold then
     return {}

@@ -11,6 +11,7 @@ use crate::handle::steps::{Held, Steps};
 use crate::limits::check_remember;
 use crate::protocol::command::Command;
 use crate::protocol::fence::{ServerFence, full_fence};
+use crate::protocol::grace::DEFAULT_GRACE;
 use crate::protocol::keys::Key;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Op, RecordAction, Then};
@@ -158,7 +159,9 @@ impl Once {
     /// record that is written while this runs stays.
     pub async fn forget(&self) -> Result<bool> {
         let job = self.job()?;
-        let Some(record) = job.record(RecordAction::Read, None, WaitPolicy::Try).await? else {
+        // Unlike a plain read, this waits out a grace, in which a lost record may be written again.
+        let wait = WaitPolicy::For(self.options.client.config.response_timeout + DEFAULT_GRACE);
+        let Some(record) = job.record(RecordAction::Keep, None, wait).await? else {
             return Ok(false);
         };
         job.record(RecordAction::Remove, Some(record.fence), WaitPolicy::Try).await?;

@@ -69,7 +69,7 @@ impl State {
             Op::Complete { grant, remember, retention, .. } => {
                 let record = (grant.clone(), now, now + *remember);
                 self.records.insert(key, record, now + *retention.max(remember), now);
-                Reply::Done
+                Reply::Confirmed(0)
             }
             Op::Execute { .. } => Reply::NotHeld,
             Op::Record { action, known, .. } => {

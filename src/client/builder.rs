@@ -81,8 +81,9 @@ impl ClientBuilder {
     /// grant.
     ///
     /// Unless this is set, a turn admits anyone for 2 ms, and after that, up to 50 ms, only the
-    /// tasks that were already waiting at the grant. It stays at 2 ms if the server's queue then has
-    /// a call that waits for under a second, or more than 128 entries.
+    /// tasks that were already waiting at the grant. If other clients' calls have time limits, it is
+    /// shortened so that the whole queue's turns take a quarter of the shortest limit. It stays at
+    /// 2 ms if the server's queue has more than 128 entries.
     pub fn turn(mut self, turn: Duration) -> Self {
         self.turn = Some(turn.min(FOREVER));
         self

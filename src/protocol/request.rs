@@ -86,7 +86,7 @@ pub(crate) enum Op {
     RaiseFence { token: HolderToken, fence: ServerFence },
     /// Changes the details of a hold.
     Describe { token: HolderToken, changes: Arc<Changes> },
-    /// Records a job as done, and releases.
+    /// Records a job as done, and releases. Answered with `Confirmed` or `NotHeld`.
     Complete {
         grant: Grant,
         remember: Duration,
@@ -196,6 +196,7 @@ impl Op {
                     | Kind::Execute
                     | Kind::Record
                     | Kind::Roster
+                    | Kind::Peek
                     | Kind::ForceUnlock
             )
     }

@@ -65,7 +65,9 @@ scripts! {
     ROSTER = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/rank", "roster"
     ];
-    PEEK = ["lib/batch", "lib/each", "lib/hold", "lib/details", "peek"];
+    PEEK = [
+        "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/details", "peek"
+    ];
     FORCE_UNLOCK = [
         "lib/batch", "lib/each", "lib/hold", "lib/grace", "lib/recovery", "lib/fence", "lib/queue",
         "lib/grant", "lib/version", "lib/recall", "force_unlock"

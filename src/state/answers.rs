@@ -9,7 +9,7 @@ use super::hold::Hold;
 use super::id::{HoldId, OpId};
 use super::lease::Lease;
 use super::lock::LockState;
-use super::pending_op::Caller;
+use super::pending_op::{Caller, Purpose};
 use super::recovery::pause_in_grace;
 use super::wait_queue::Waiter;
 use crate::clock::is_due;
@@ -272,8 +272,8 @@ impl LockState {
             return self.reclaim(hold.id, cx);
         }
         let Some(mut op) = self.take_op(id, cx) else { return };
-        if cx.config.reclaims && !is_not_held && !op.is_repetition {
-            cx.recovery.recent.note(&self.key, &request.op, cx.now);
+        if cx.config.reclaims && !is_not_held && !matches!(op.purpose, Purpose::Repetition(_)) {
+            cx.recovery.recent.note(&self.key, &request.op, &reply, cx.now);
         }
         if is_not_held {
             self.undo_transfer(&request.op, cx);
@@ -295,7 +295,7 @@ impl LockState {
             }
             // It was to be free by now anyway.
             (Op::Transfer { purpose: Transfer::Park, .. }, _)
-                if is_due(op.matters_until, cx.now) =>
+                if is_due(op.matters_until(), cx.now) =>
             {
                 Ok(Reply::Done)
             }

@@ -7,7 +7,7 @@ use super::guard_state::Loss;
 use super::hold::{Hold, Standing};
 use super::id::{HoldId, OpId};
 use super::lock::LockState;
-use super::pending_op::PendingOp;
+use super::pending_op::{PendingOp, Purpose};
 use crate::error::Error;
 use crate::protocol::reply::Reply;
 use crate::protocol::request::{Op, Transfer};
@@ -56,7 +56,7 @@ impl Ending {
                 let to = cx.token(Flags::default(), keep.request_id.as_ref().map(|id| id.as_str()));
                 let (lease, purpose) = (keep.until - cx.now, Transfer::Park);
                 let op = Op::Transfer { grant, to, lease, purpose, has_details };
-                PendingOp { matters_until: Some(keep.until), ..PendingOp::new(op, caller, cx) }
+                PendingOp { purpose: Purpose::Call(keep.until), ..PendingOp::new(op, caller, cx) }
             }
             (Self::Unneeded | Self::Shutdown | Self::Lost(..), _) => {
                 PendingOp::freeing(release, lasts, caller, cx)
@@ -164,15 +164,21 @@ impl LockState {
     pub(crate) fn disown(&mut self, token: &HolderToken, cx: &mut Context) {
         let is_in_use = self.acquires.get_mut(token).is_some()
             || self.holds.with_token(token).is_some()
+            || self.withheld.values().any(|hold| hold.grant.token == *token)
             || self.writes.iter_mut().any(|write| write.then_release(token))
             || !self.ops.find(|op| op.transfers(token) || op.forces_with(token)).is_empty();
         if is_in_use {
             return;
         }
         for id in self.ops.find(|op| op.ends(token)) {
-            // A release must not overtake the record of a job, which releases too.
-            if self.ops.get(id).is_some_and(|op| matches!(op.op, Op::Complete { .. })) {
-                return;
+            // A release must not overtake the record of a job. That releases too, so it is sent again,
+            // under a new id since only an answer from after the late request counts.
+            if self.ops.get(id).is_some_and(|op| matches!(op.op, Op::Complete { .. }))
+                && let Some(mut op) = self.ops.remove(id)
+            {
+                op.id = cx.next();
+                op.retry.send_at(cx.now);
+                return self.ops.start(*op);
             }
             self.ops.update(id, |earlier| earlier.possible_runs += 1);
         }

@@ -10,7 +10,7 @@ use super::hold::Hold;
 use super::holds::Holds;
 use super::id::{HoldId, Rank};
 use super::load::Class;
-use super::pending_op::PendingOp;
+use super::pending_op::{PendingOp, Purpose};
 use super::pending_ops::PendingOps;
 use super::timeout::{Denials, Timeouts};
 use super::wait_queue::WaitQueue;
@@ -172,8 +172,8 @@ impl LockState {
         cx: &mut Context,
     ) {
         const QUICKEST: Duration = Duration::from_millis(5);
-        let matters_until = caller.is_some().then_some(cx.now);
-        let mut op = PendingOp { hold: Some(id), matters_until, ..PendingOp::new(op, caller, cx) };
+        let purpose = if caller.is_some() { Purpose::Call(cx.now) } else { Purpose::Upkeep };
+        let mut op = PendingOp { hold: Some(id), purpose, ..PendingOp::new(op, caller, cx) };
         self.holds.update(id, cx, |hold, cx| {
             hold.ops.insert(op.id, ());
             if !matches!(op.op, Op::Describe { .. }) {

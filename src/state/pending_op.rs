@@ -31,14 +31,21 @@ pub(super) struct PendingOp {
     pub caller: Option<Caller>,
     /// When the caller gets an error instead of an answer.
     pub caller_leaves: Instant,
-    /// Until when it goes on with no caller. With `None`, until its hold ends.
-    pub matters_until: Option<Instant>,
+    pub purpose: Purpose,
     /// No wait for an answer or before a retry is longer, so that a lease has room for several.
     pub pace: Duration,
-    /// An earlier operation did the same, and is among the client's recent endings already.
-    pub is_repetition: bool,
     /// If it ends a hold that guards have relied on, the deadline which that had.
     pub relied_on_until: Option<Instant>,
+}
+
+/// Why it is sent, with the time until which it goes on if it has no caller.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Purpose {
+    /// Its hold needs it, and it goes on until that ends.
+    Upkeep,
+    Call(Instant),
+    /// An earlier operation did the same, and is among the client's recent endings already.
+    Repetition(Instant),
 }
 
 #[derive(Debug)]
@@ -61,9 +68,8 @@ impl PendingOp {
             possible_runs: 0,
             caller: caller.map(Caller::Waits),
             caller_leaves: cx.now + cx.callers_patience(),
-            matters_until: Some(cx.now),
+            purpose: Purpose::Call(cx.now),
             pace: cx.config.response_timeout,
-            is_repetition: false,
             relied_on_until: None,
         }
     }
@@ -76,12 +82,20 @@ impl PendingOp {
         cx: &mut Context,
     ) -> Self {
         let pending = Self::new(op, caller, cx);
-        Self { matters_until: Some(pending.caller_leaves.max(cx.now + lasts)), ..pending }
+        Self { purpose: Purpose::Call(pending.caller_leaves.max(cx.now + lasts)), ..pending }
     }
 
     /// One that is sent again for a server that may have forgotten it, which is only worth a grace.
     pub(super) fn repeating(op: Op, cx: &mut Context) -> Self {
-        Self { is_repetition: true, ..Self::freeing(op, Duration::ZERO, None, cx) }
+        let pending = Self::new(op, None, cx);
+        Self { purpose: Purpose::Repetition(pending.caller_leaves), ..pending }
+    }
+
+    pub(super) fn matters_until(&self) -> Option<Instant> {
+        match self.purpose {
+            Purpose::Upkeep => None,
+            Purpose::Call(until) | Purpose::Repetition(until) => Some(until),
+        }
     }
 
     pub(super) fn class(&self) -> Class {
@@ -95,13 +109,13 @@ impl PendingOp {
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let ends =
-            if self.caller.is_some() { Some(self.caller_leaves) } else { self.matters_until };
+            if self.caller.is_some() { Some(self.caller_leaves) } else { self.matters_until() };
         earliest([self.retry.due(), ends])
     }
 
     /// Whether it is the hold's own upkeep, which no caller asked for.
     pub(super) fn is_scheduled(&self) -> bool {
-        self.matters_until.is_none()
+        matches!(self.purpose, Purpose::Upkeep)
     }
 
     /// Whether another attempt may have done what the one just answered found undone.

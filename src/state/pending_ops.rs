@@ -121,7 +121,7 @@ impl PendingOps {
                 if op.caller.is_some() && op.caller_leaves <= cx.now {
                     op.tell(Err(op.retry.error(op.class(), cx)), cx);
                 }
-                let matters = op.caller.is_some() || !is_due(op.matters_until, cx.now);
+                let matters = op.caller.is_some() || !is_due(op.matters_until(), cx.now);
                 if matters && op.retry.wants_to_send(cx.now) && op.retry.may_send(op.class(), cx) {
                     send(op, key, holds, cx);
                 }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::protocol::keys::Key;
+use crate::protocol::reply::Reply;
 use crate::protocol::request::Op;
 use crate::protocol::token::HolderToken;
 
@@ -29,12 +30,19 @@ impl Recent {
     }
 
     /// Takes note of a request that the server has carried out.
-    pub(super) fn note(&mut self, key: &Key, op: &Op, now: Instant) {
+    pub(super) fn note(&mut self, key: &Key, op: &Op, reply: &Reply, now: Instant) {
         match op {
             Op::Release { token, .. } | Op::ReleaseTicket { token } => {
                 self.releases.push_back((now, key.clone(), token.clone()));
             }
-            Op::Complete { .. } => self.completions.push_back((now, key.clone(), op.clone())),
+            Op::Complete { .. } => {
+                let mut op = op.clone();
+                // Otherwise a grant from while the job ran would pass for one from after its record.
+                if let (Op::Complete { confirmed, .. }, Reply::Confirmed(at)) = (&mut op, reply) {
+                    *confirmed = (*confirmed).max(*at);
+                }
+                self.completions.push_back((now, key.clone(), op));
+            }
             _ => return,
         }
         self.prune(now);
@@ -67,15 +75,8 @@ impl Recent {
             Some((key.clone(), op))
         });
         let releases = self.releases.iter().rev().map(|(_, key, token)| {
-            (
-                key.clone(),
-                Op::Release {
-                    token: token.clone(),
-                    has_details: true,
-                    confirmed: None,
-                    write_fence: None,
-                },
-            )
+            let (token, confirmed, write_fence) = (token.clone(), None, None);
+            (key.clone(), Op::Release { token, has_details: true, confirmed, write_fence })
         });
         completions.chain(releases).filter(|(key, _)| is_affected(key)).collect()
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::context::{Context, ReplyTo};
 use super::id::{Rank, Serial};
-use super::pending_op::PendingOp;
+use super::pending_op::{PendingOp, Purpose};
 use super::pending_ops::PendingOps;
 use crate::clock::is_due;
 use crate::error::Result;
@@ -111,7 +111,7 @@ impl Watchers {
         if !self.is_empty() {
             let (action, retention) = (RecordAction::Read, Duration::ZERO);
             let op = PendingOp::new(Op::Record { action, known: None, retention }, None, cx);
-            ops.start(PendingOp { matters_until: Some(cx.now + POLL), ..op });
+            ops.start(PendingOp { purpose: Purpose::Call(cx.now + POLL), ..op });
         }
     }
 }

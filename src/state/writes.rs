@@ -175,7 +175,7 @@ impl LockState {
             Scope::LastOfHold { hold, may_be_retaken } => {
                 // Only the release is ever repeated: a record would vouch for writes that are lost.
                 if cx.config.reclaims {
-                    cx.recovery.recent.note(&self.key, &hold.release(false), cx.now);
+                    cx.recovery.recent.note(&self.key, &hold.release(false), &Reply::Done, cx.now);
                 }
                 if may_be_retaken {
                     self.disown(&hold.grant.token, cx);

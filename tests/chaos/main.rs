@@ -17,6 +17,7 @@
 mod checker;
 mod checker_of_primitives;
 mod checker_tests;
+mod clock_step;
 mod coordination;
 mod counter;
 mod distribution;

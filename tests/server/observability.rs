@@ -93,6 +93,40 @@ fn metrics_count_waits_holds_losses_and_reconnections() {
 
 #[cfg(feature = "metrics")]
 #[test]
+fn metrics_count_a_grace_and_what_became_of_its_holds() {
+    use std::collections::HashMap;
+
+    use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+
+    if child_role().is_none() {
+        let name = "observability::metrics_count_a_grace_and_what_became_of_its_holds";
+        return assert!(Process::rerun_test(name, "record").wait().success());
+    }
+    let recorder = DebuggingRecorder::new();
+    let snapshotter = recorder.snapshotter();
+    recorder.install().unwrap();
+    let server = Server::builder().proxied().start();
+    let client = redlatch::blocking::Client::connect(server.url()).unwrap();
+    let _guards = ["kept", "also kept", "beaten"].map(|name| client.mutex(name).lock().unwrap());
+    server.proxy().cut();
+    server.restart();
+    server.run(&["SET", "lock:beaten", "theirs"]);
+    server.proxy().heal();
+
+    let mut counts = HashMap::<String, u64>::new();
+    testkit::eventually("they are counted", || {
+        for (key, _, _, value) in snapshotter.snapshot().into_vec() {
+            if let DebugValue::Counter(count) = value {
+                *counts.entry(key.key().name().to_owned()).or_default() += count;
+            }
+        }
+        let count = |name| counts.get(&format!("redlatch_{name}_total")).copied();
+        ["graces", "reclaimed", "not_reclaimed"].map(count) == [1, 2, 1].map(Some)
+    });
+}
+
+#[cfg(feature = "metrics")]
+#[test]
 fn metrics_start_at_zero_and_count_each_loss_once_whatever_finds_it() {
     use metrics_util::debugging::{DebugValue, DebuggingRecorder};
     use redlatch::blocking;

@@ -60,7 +60,7 @@ impl Rig {
         Self::warmed(Self::with_each(options(), options()).await).await
     }
 
-    async fn warmed(rig: Self) -> Self {
+    pub async fn warmed(rig: Self) -> Self {
         eventually_async("the connections are open and idle", async || {
             rig.a.mutex("warm-up").lock().await.unwrap().unlock().await.unwrap();
             rig.proxy.take_traffic();

@@ -393,3 +393,50 @@ async fn a_damaged_record_is_replaced_with_a_new_grace() {
     }))
     .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_completion_outlives_a_snapshot_from_while_its_job_ran() {
+    let server = Server::builder().proxied().start();
+    let connect = async || Client::connect(server.url()).await;
+    let client = connect().await.unwrap();
+    let job = client.once(NAME, DAY).begin().await.unwrap().unwrap();
+    client.mutex("later").lock().await.unwrap().unlock().await.unwrap();
+    server.run(&["SAVE"]);
+    job.complete().await.unwrap();
+
+    server.proxy().cut();
+    server.restart_from_snapshot();
+    // As if its lease had run out while the server was down.
+    server.run(&["DEL", KEY]);
+    server.proxy().heal();
+    let attempt = await_grace(connect).await.once(NAME, DAY).try_begin().await.unwrap();
+    assert!(matches!(attempt, Attempt::Done));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn looks_wait_for_the_holders_to_reclaim() {
+    let server = Server::start();
+    let connect = async || Client::connect(server.url()).await.unwrap();
+    let (holder, observer) = (connect().await, connect().await);
+    let _held = (Locks::take(&holder, &holder).await, Others::take(&holder, &holder).await);
+    server.run(&["FLUSHDB"]);
+    let (mutex, pool) = (observer.mutex(name("mutex")), observer.semaphore(name("pool"), 4));
+    let (election, done) = (observer.election(name("election")), observer.once(name("done"), DAY));
+    let seen = tokio::try_join!(
+        mutex.is_locked(),
+        pool.available_permits(),
+        election.leader(),
+        done.forget()
+    );
+    assert!(matches!(seen, Ok((true, 0, Some(_), true))), "{seen:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_look_at_a_quorum_waits_for_the_holder_to_reclaim() {
+    let quorum = Quorum::start();
+    let connect = async || Client::builder().connect_quorum(quorum.urls()).await.unwrap();
+    let (holder, observer) = (connect().await, connect().await);
+    let _guard = holder.mutex(NAME).lock().await.unwrap();
+    quorum.iter().take(3).for_each(|server| server.run(&["FLUSHDB"]));
+    assert!(observer.mutex(NAME).is_locked().await.unwrap());
+}

@@ -43,10 +43,11 @@ impl<'a> Votes<'a> {
             // Versions are needed from all, so that forcing a lock leaves nothing on a minority.
             Op::Inspect | Op::Glance { .. } => false,
             Op::Peek { .. } => {
-                let (agreeing, silent) =
-                    (self.holder().len(), self.0.iter().filter(|it| it.is_none()));
-                let is_ruled_out = agreeing + silent.count() < self.majority();
+                let agreeing = self.holder().len();
+                let unknown = self.0.iter().filter(|it| it.is_none()).count() + self.in_grace();
+                let is_ruled_out = agreeing + unknown < self.majority();
                 agreeing >= self.majority()
+                    || self.in_grace() >= self.majority()
                     || (is_ruled_out && self.replies().count() >= self.majority())
             }
             _ => self.ayes() >= self.majority() || self.is_defeated(),
@@ -61,6 +62,7 @@ impl<'a> Votes<'a> {
             Op::Acquire { .. } if self.ayes() + self.noes() < self.majority() => self.recovering(),
             Op::Acquire { .. } => Some(Reply::Busy(self.busy())),
             Op::Inspect | Op::Glance { .. } => Some(Reply::Seen(Box::new(self.snapshot()))),
+            Op::Peek { .. } if self.holder_may_reclaim() => self.recovering(),
             Op::Peek { .. } => Some(Reply::Summary(self.summary().map(Box::new))),
             Op::Array { action: ArrayAction::Remove(_), .. } => Some(Reply::Count(self.count(0))),
             Op::Array { count, .. } => Some(Reply::Count(self.count(*count))),
@@ -123,6 +125,18 @@ impl<'a> Votes<'a> {
     fn confirmation(&self) -> Reply {
         let time = |reply: &Reply| if let Reply::Confirmed(at) = reply { Some(*at) } else { None };
         self.replies().filter_map(time).max().map_or(Reply::Done, Reply::Confirmed)
+    }
+
+    fn in_grace(&self) -> usize {
+        self.replies().filter(|reply| matches!(reply, Reply::Recovering(_))).count()
+    }
+
+    /// Whether a hold that no majority names may have one once the servers' graces are over.
+    fn holder_may_reclaim(&self) -> bool {
+        let (agreeing, silent) = (self.holder().len(), self.0.len() - self.replies().count());
+        self.in_grace() > 0
+            && agreeing < self.majority()
+            && agreeing + silent + self.in_grace() >= self.majority()
     }
 
     /// The grace that ends first, if any server is in one.

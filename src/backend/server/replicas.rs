@@ -199,7 +199,7 @@ fn explain_failed_wait(fault: Fault) -> Fault {
 /// adds no time, or a repeat of a job's completion or of its record's expiry.
 fn rewrite(op: &Op, reply: &Reply) -> Option<Op> {
     let grant = match (op, reply) {
-        (Op::Complete { .. }, Reply::Done) => return Some(op.clone()),
+        (Op::Complete { .. }, Reply::Confirmed(_)) => return Some(op.clone()),
         (&Op::Execute { then: Then::Complete { retention, .. }, .. }, Reply::Executed(Ok(_))) => {
             return Some(Op::Record { action: RecordAction::Keep, known: None, retention });
         }

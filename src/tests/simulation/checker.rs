@@ -356,7 +356,7 @@ impl World {
                 let until = &mut self.checker.locks[lock].busy_until;
                 *until = (self.now + left.as_micros() as Micros).max(*until);
             }
-            (Op::Complete { grant, remember, .. }, Ok(Reply::Done))
+            (Op::Complete { grant, remember, .. }, Ok(Reply::Confirmed(_)))
             | (
                 Op::Execute { grant, then: Then::Complete { remember, .. }, .. },
                 Ok(Reply::Executed(_)),

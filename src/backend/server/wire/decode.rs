@@ -102,9 +102,10 @@ impl Envelope<'_> {
             {
                 Reply::Recalled(at.unsigned_abs())
             }
-            (Op::Renew { .. } | Op::Reclaim { .. } | Op::Transfer { .. }, Value::Int(at)) => {
-                Reply::Confirmed(at.unsigned_abs())
-            }
+            (
+                Op::Renew { .. } | Op::Reclaim { .. } | Op::Transfer { .. } | Op::Complete { .. },
+                Value::Int(at),
+            ) if at != 0 => Reply::Confirmed(at.unsigned_abs()),
             (Op::Inspect | Op::Glance { .. }, page) => {
                 Reply::Seen(Box::new(read_page(page)?.into_snapshot()))
             }
