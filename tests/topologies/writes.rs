@@ -64,19 +64,16 @@ async fn a_new_primary_does_not_vouch_for_commands_that_it_lacks() {
         new.primary.run(&["SET", &key, &old.primary.cmd::<String>(&["GET", &key]), "EX", "60"]);
     }
 
-    old.front.delay(Direction::Replies, Duration::from_millis(500));
-    let switch = async {
-        eventually_async("the commands ran", async || old.primary.cmd(&["EXISTS", "count"])).await;
-        old.front.retarget(new.primary.port());
-        let clients: String = old.primary.cmd(&["CLIENT", "LIST"]);
-        for client in clients.lines().filter(|client| client.contains("cmd=wait")) {
-            let id = client.split([' ', '=']).nth(1).unwrap();
-            old.primary.run(&["CLIENT", "KILL", "ID", id]);
-        }
-        old.front.delay(Direction::Replies, Duration::ZERO);
-    };
-    let (outcome, ()) = tokio::join!(guard.execute(incr()), switch);
-    let error = assert_fails(outcome, ErrorKind::Unavailable);
+    // Only the connection that asks the replicas is replaced, and so leads to the new primary.
+    old.front.retarget(new.primary.port());
+    let (clients, open) =
+        (old.primary.cmd::<String>(&["CLIENT", "LIST"]), old.front.open_connections());
+    let waiter = clients.lines().find(|client| client.contains("cmd=wait")).unwrap();
+    old.primary.run(&["CLIENT", "KILL", "ID", waiter.split([' ', '=']).nth(1).unwrap()]);
+    eventually_async("it is closed", async || old.front.open_connections() < open).await;
+
+    old.front.delay(Direction::Replies, Duration::from_millis(100));
+    let error = assert_fails(guard.execute(incr()).await, ErrorKind::Unavailable);
     assert!(error.problem().contains("the server changed"), "{error}");
 }
 

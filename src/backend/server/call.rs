@@ -85,7 +85,7 @@ impl Routes {
             let learn = |fault| self.learn(&node, fault);
             let fault = match self.run_on(&node, requests, options).await {
                 Ok(verdicts) => {
-                    node.check_after_answer();
+                    node.check_after_answer(requests.iter().any(|it| it.op.can_grant()));
                     return Ok(verdicts.into_iter().map(|it| it.map_err(learn)).collect());
                 }
                 Err(fault) => learn(fault),

@@ -116,9 +116,10 @@ impl Node {
         }
     }
 
-    /// Counts it as up again, since it has answered a call.
-    pub(super) fn check_after_answer(&self) {
-        if self.status.health() == Health::Down && self.passed_trial() {
+    /// Counts it as up again, since it has answered a call. One that `needed_trial` is proof enough,
+    /// even if the connection has been replaced meanwhile.
+    pub(super) fn check_after_answer(&self, needed_trial: bool) {
+        if self.status.health() == Health::Down && (needed_trial || self.passed_trial()) {
             self.status.set_up(true);
         }
     }
