@@ -46,8 +46,9 @@ def test_each_kind_of_collected_guard_runs_out_its_lease_unrenewed(server: Serve
 
     def have_ended() -> bool:
         left = {key: server.redis.pexpiretime(key) for key in server.locks()}
-        # A lingering hold is looked at once more.
-        assert all(end <= ends.get(key, end) for key, end in left.items() if b"linger" not in key)
+        # A lingering hold is looked at once more, and a leader's value is written again.
+        held = [key for key in left if b"linger" not in key and b"details" not in key]
+        assert [key for key in held if left[key] > ends.get(key, left[key])] == []
         return not left
 
     until(have_ended, limit=8)
