@@ -1,5 +1,5 @@
--- The fast path of `acquire.lua`: a writer or a reader that is not in the queue takes a free lock. It
--- need not look at the queue, because a release that finds waiters never leaves the lock free.
+-- The fast path of `acquire.lua`: a writer or a reader that is not in the queue takes a free lock.
+-- It need not look at the queue, because a release that finds waiters never leaves the lock free.
 --
 -- It comes before every helper, and so serves only the plainest case: any grace is long over, and
 -- the clock is ahead of the counter, so that its digits are the fence.
