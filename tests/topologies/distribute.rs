@@ -27,7 +27,7 @@ impl Worker {
     async fn join(client: Client) -> Self {
         let (array, started) = (client.segmented(NAME, 4).await.unwrap(), Arc::default());
         let list: Arc<Mutex<Vec<_>>> = Arc::clone(&started);
-        let work = move |_, fence| {
+        let work = move |_, fence: i64| {
             let running = Arc::new(fence);
             list.lock().push(running.clone());
             async move {

@@ -242,8 +242,8 @@ impl Server {
 
     /// Its command that deletes a key with a given value, if it has one.
     pub fn conditional_delete(&self) -> Option<&'static str> {
-        let info = |name| self.cmd::<Vec<redis::Value>>(&["COMMAND", "INFO", name]);
-        ["DELEX", "DELIFEQ"].into_iter().find(|name| info(name) != [redis::Value::Nil])
+        let info = |name| self.cmd::<Vec<Value>>(&["COMMAND", "INFO", name]);
+        ["DELEX", "DELIFEQ"].into_iter().find(|name| info(name) != [Value::Nil])
     }
 
     /// Sets a memory limit of which 93 % is in use. No key is added or evicted.
