@@ -35,7 +35,8 @@ fn an_acquire_cancelled_just_before_the_last_drop_leaves_no_orphan() {
             }
             let lock = client.mutex(NAME);
             let mut acquire = Box::pin(lock.lock());
-            assert!((&mut acquire).now_or_never().is_none());
+            // The background thread may have the answer even before this poll ends.
+            drop((&mut acquire).now_or_never());
             for _ in 0..yields {
                 yield_now().await;
             }

@@ -140,7 +140,9 @@ async fn a_second_answer_to_the_acquisition_does_not_spoil_the_unlock() {
     rig.proxy.delay(Direction::Replies, ms(0));
     sleep(ms(150)).await;
     let mut unlock = Box::pin(guard.unlock());
+    rig.server.freeze();
     assert!((&mut unlock).now_or_never().is_none());
+    rig.server.thaw();
     // The second answer comes while this runtime, and the release on it, stand still.
     eventually("the key is gone", || !rig.is_taken());
     unlock.await.unwrap();

@@ -66,7 +66,9 @@ async fn a_cancelled_call_keeps_its_hold_from_the_next_task() {
     let mut next = Box::pin(mutex.lock());
     assert!(next.as_mut().now_or_never().is_none());
     let fence = guard.fence();
+    rig.server.freeze();
     assert!(guard.execute([Command::new("SET", "count").arg(7)]).now_or_never().is_none());
+    rig.server.thaw();
     assert!(!guard.is_held());
 
     let next = within(AT_ONCE, "the next task enters", next).await.unwrap();

@@ -53,7 +53,7 @@ async fn assert_moves_nothing(connect: impl AsyncFn() -> Client, event: impl FnO
     let workers = Worker::settled_pair(&connect).await;
     let before = workers.each_ref().map(Worker::fences);
     event();
-    connect().await.mutex("after the grace").lock().await.unwrap();
+    drop(connect().await.mutex("after the grace").lock().await.unwrap());
     sleep(A_LOOK).await;
     assert_eq!(workers.each_ref().map(Worker::fences), before);
 }
