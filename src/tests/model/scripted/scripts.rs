@@ -321,6 +321,7 @@ fn scripts_agree_with_a_real_server() {
         Kind::Acquire,
         Kind::Record,
         Kind::Roster,
+        Kind::Peek,
         Kind::ForceUnlock,
     ];
     assert_eq!(in_grace, expected.into(), "these kinds met a grace");
