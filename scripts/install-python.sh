@@ -18,7 +18,8 @@ install_python() {
     fi
     PATH=$VIRTUAL_ENV/bin:$PATH
     # It shares the Rust crate's dependencies, but must not replace the tool that its tests run.
-    CARGO_BUILD_BUILD_DIR=${CARGO_TARGET_DIR:-$PWD/target} CARGO_TARGET_DIR=$PWD/target/python/built \
+    local shared=${CARGO_TARGET_DIR:-$PWD/target}
+    CARGO_BUILD_BUILD_DIR=$shared CARGO_TARGET_DIR=$PWD/target/python/built \
         MATURIN_PEP517_ARGS="--profile $1" announce pip install -q --no-build-isolation ./python
     exec 9>&-
 }

@@ -280,8 +280,8 @@ BUGS = [
     Bug(
         "completion-not-repeated",
         "src/state/recent.rs",
-        "Op::Complete { .. } => self.completions",
-        "Op::Complete { .. } if !BUG => self.completions",
+        "Op::Complete { .. } => {",
+        "Op::Complete { .. } if !BUG => {",
     ),
     Bug(
         "old-server-trusted",
