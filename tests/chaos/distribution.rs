@@ -19,8 +19,11 @@ use crate::worker::Worker;
 const STEP: Duration = Duration::from_millis(50);
 
 pub async fn take_part(worker: Arc<Worker>, client: Client) {
+    if worker.spec.kind == Kind::Quorum {
+        return;
+    }
     let distribute = async {
-        while worker.spec.kind != Kind::Quorum {
+        loop {
             let Err(error) = async {
                 let array = client.segmented(SHARED_ARRAY, SHARED.len() as u32).await?;
                 array.distribute(|segment, fence| work(&worker, segment, fence)).await
