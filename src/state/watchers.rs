@@ -67,7 +67,7 @@ impl Watchers {
     pub(super) fn answered(&mut self, op: &Op, outcome: &Outcome, cx: &mut Context) {
         let fence = match (op, outcome) {
             (_, Ok(Reply::Record(Some(record)))) => Some(record.fence),
-            (Op::Complete { grant, .. }, Ok(Reply::Done)) => Some(grant.fence),
+            (Op::Complete { grant, .. }, Ok(Reply::Confirmed(_))) => Some(grant.fence),
             // Their own reads then wait out the outage, or report it.
             (Op::Record { .. }, Err(_)) if self.polling > 0 => {
                 return self.tell_all(&Ok(Reply::Done), cx);
