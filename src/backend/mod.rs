@@ -206,6 +206,11 @@ pub(crate) trait EventSink: Send + Sync {
     /// A server may have granted or queued `token` after its request was decided without it.
     fn late_grant(self: Arc<Self>, key: &Key, token: &HolderToken);
 
+    /// Whether the client is cancelling requests so that those not yet written never are.
+    fn is_discarding(&self) -> bool {
+        false
+    }
+
     /// [`Backend::has_stragglers`] may have turned false.
     fn caught_up(&self) {}
 }

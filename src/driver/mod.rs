@@ -296,6 +296,10 @@ impl EventSink for Driver {
         self.apply(key, |lock, cx| lock.disown(token, cx));
     }
 
+    fn is_discarding(&self) -> bool {
+        self.state.lock().outbox.cancelled.is_some()
+    }
+
     fn caught_up(&self) {
         if self.state.lock().is_ending() {
             self.progress.notify_all();

@@ -57,7 +57,9 @@ impl Drop for Awaited<'_> {
         }
         let taken = |it: &Request| Some((it.key.clone(), it.op.token_taken()?.clone()));
         let tokens: Vec<_> = self.requests.iter().filter_map(taken).collect();
-        if tokens.is_empty() {
+        // The connection drops a queued command only if nobody listens for its reply.
+        let events = &self.connection.shared.events;
+        if tokens.is_empty() || events.upgrade().is_some_and(|it| it.is_discarding()) {
             return;
         }
         let mut reply = std::mem::replace(&mut self.reply, Fuse::terminated());
