@@ -155,8 +155,8 @@ impl Once {
         self.job()?.wait_done().await
     }
 
-    /// Removes the record, so that the job is due again, and returns whether there was one. A
-    /// record that is written while this runs stays.
+    /// Removes the record, so that the job is due again, and returns whether there was one. It
+    /// waits out a grace, and removes only the record that it then reads, so a later one stays.
     pub async fn forget(&self) -> Result<bool> {
         let job = self.job()?;
         // Unlike a plain read, this waits out a grace, in which a lost record may be written again.
