@@ -40,12 +40,32 @@ pub(super) struct Acquires {
     widening: usize,
     /// When the server last said that the lock is busy.
     pub busy_at: Option<Instant>,
-    /// When it last gave a good answer to a request for the lock, whatever became of that.
-    pub answered_at: Option<Instant>,
-    /// When the grace ends, if that answer told of one.
-    pub grace_ends: Option<Instant>,
+    pub last_answer: LastAnswer,
     /// Until when a refusal does not count, since a holder that lingers may be about to release.
     recall_ends: Option<Instant>,
+}
+
+/// The server's last good answer to a request for the lock, whatever became of that request.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum LastAnswer {
+    #[default]
+    None,
+    Plain {
+        at: Instant,
+    },
+    InGrace {
+        at: Instant,
+        ends: Instant,
+    },
+}
+
+impl LastAnswer {
+    pub(super) fn at(self) -> Option<Instant> {
+        match self {
+            Self::None => None,
+            Self::Plain { at } | Self::InGrace { at, .. } => Some(at),
+        }
+    }
 }
 
 impl Acquires {
@@ -56,7 +76,7 @@ impl Acquires {
 
     /// Whether there is nothing to send or to forget.
     pub(super) fn is_unused(&self) -> bool {
-        self.pending.is_empty() && self.more_at.or(self.busy_at).or(self.answered_at).is_none()
+        self.pending.is_empty() && self.more_at.or(self.busy_at).or(self.last_answer.at()).is_none()
     }
 
     /// Gives a holder that was asked to stop lingering the time for that. One that takes the lock

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::acquires::LastAnswer;
 use super::context::Context;
 use super::ending::Ending;
 use super::guard_state::Loss;
@@ -134,12 +135,17 @@ impl LockState {
     ) {
         let is_outdated = cx.predates_change(request.sent);
         if let Ok(reply) = &outcome {
-            self.acquires.answered_at = Some(cx.now);
-            if let Reply::Recovering(left) = reply {
-                (self.acquires.grace_ends, self.acquires.busy_at) = (Some(cx.now + *left), None);
-            } else if !is_outdated {
-                self.acquires.grace_ends = None;
-            }
+            let at = cx.now;
+            self.acquires.last_answer = match (reply, self.acquires.last_answer) {
+                (Reply::Recovering(left), _) => {
+                    self.acquires.busy_at = None;
+                    LastAnswer::InGrace { at, ends: at + *left }
+                }
+                (_, LastAnswer::InGrace { ends, .. }) if is_outdated => {
+                    LastAnswer::InGrace { at, ends }
+                }
+                _ => LastAnswer::Plain { at },
+            };
         }
         let Some(acquire) = self.acquires.get_mut(token) else {
             if took_effect(&outcome) {

@@ -12,7 +12,7 @@
 use std::time::{Duration, Instant};
 
 use super::acquire::PendingAcquire;
-use super::acquires::Acquires;
+use super::acquires::{Acquires, LastAnswer};
 use super::context::Context;
 use super::guard_state::Denial;
 use super::holds::Holds;
@@ -123,7 +123,7 @@ impl Timeouts<'_> {
             || during_wait(self.acquires.busy_at.max(self.holds.ended_at));
         match self.is_answering() {
             true if was_busy => Denial::Busy,
-            true if during_wait(self.acquires.answered_at) => Error::overloaded().into(),
+            true if during_wait(self.acquires.last_answer.at()) => Error::overloaded().into(),
             _ => self.error(waiter).into(),
         }
     }
@@ -160,7 +160,10 @@ impl Timeouts<'_> {
 
     /// When the grace ends, if that was the last word of a server that is still answering.
     fn grace_ends(&self) -> Option<Instant> {
-        self.acquires.grace_ends.filter(|_| self.is_answering())
+        match self.acquires.last_answer {
+            LastAnswer::InGrace { ends, .. } if self.is_answering() => Some(ends),
+            _ => None,
+        }
     }
 
     fn is_answering(&self) -> bool {
@@ -175,7 +178,7 @@ impl Timeouts<'_> {
     /// Since when the server has owed an answer. Answers to requests that were withdrawn count too.
     fn owed_since(&self) -> Option<Instant> {
         let owed = self.acquires.first()?.owed_since()?;
-        self.acquires.answered_at.filter(|_| self.fault().is_none()).max(Some(owed))
+        self.acquires.last_answer.at().filter(|_| self.fault().is_none()).max(Some(owed))
     }
 }
 
