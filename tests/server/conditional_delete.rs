@@ -1,8 +1,9 @@
 //! Releases on a server that has `DELEX` or `DELIFEQ`, and the same outcomes on one that has neither.
 
 use redlatch::ErrorKind;
+use testkit::{Proxy, Server};
 
-use crate::rig::{KEY, NAME, Rig};
+use crate::rig::{KEY, NAME, Rig, builder};
 
 #[tokio::test]
 async fn a_release_that_nobody_waits_for_needs_no_script() {
@@ -48,4 +49,17 @@ async fn a_command_that_the_acl_denies_is_tried_once_at_most() {
     let errors = rig.server.info("errorstats");
     let expected = rig.server.conditional_delete().map(|_| "count=1");
     assert_eq!(errors.get("errorstat_NOPERM").map(String::as_str), expected);
+}
+
+#[tokio::test]
+async fn a_proxys_error_for_a_command_that_ran_is_not_taken_for_a_loss() {
+    let server = Server::start();
+    let proxy = Proxy::start(server.port());
+    let client = builder().connect(proxy.url()).await.unwrap();
+    let guard = client.mutex(NAME).lock().await.unwrap();
+    if server.conditional_delete().is_some() {
+        proxy.rewrite_replies(":1\r\n", "-ERR the backend went away\r\n");
+    }
+    guard.unlock().await.unwrap();
+    assert!(!server.cmd::<bool>(&["EXISTS", KEY]));
 }

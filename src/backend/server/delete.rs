@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use redis::Value;
 
+use super::cause::Cause;
 use super::connection::Connection;
 use super::fault::Fault;
 use super::wire::DeleteCommand;
+use crate::error::Error;
 use crate::protocol::request::Request;
 use crate::sync::Mutex;
 
@@ -24,8 +26,12 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(600);
 pub(super) struct ConditionalDelete(Mutex<Option<(DeleteCommand, Instant)>>);
 
 impl ConditionalDelete {
-    pub(super) fn found(&self, command: DeleteCommand) {
-        self.0.lock().get_or_insert_with(|| (command, Instant::now()));
+    /// Takes what a trial found, which may be of another server than the last.
+    pub(super) fn found(&self, command: Option<DeleteCommand>) {
+        let mut known = self.0.lock();
+        if known.map(|(known, _)| known) != command {
+            *known = command.map(|command| (command, Instant::now()));
+        }
     }
 
     pub(super) fn note_contention(&self) {
@@ -60,6 +66,10 @@ impl ConditionalDelete {
                 self.pause(PAUSE_AFTER_FAILURE);
                 if fault.failure.may_have_run {
                     return Err(fault);
+                } else if fault.cause == Cause::Other {
+                    // A proxy may have passed the command on, so the script counts as a repeat.
+                    let problem = format_args!("{}", fault.failure.error);
+                    return Err(Fault::broken(Error::unavailable(problem)));
                 }
             }
         }

@@ -94,7 +94,7 @@ impl Node {
         self.start_first_look(&connection);
         let findings = connection.pass_trial(slot, &self.eviction).await?;
         self.needs_declared_keys.fetch_or(findings.needs_declared_keys, Relaxed);
-        findings.delete_command.inspect(|&command| self.delete.found(command));
+        self.delete.found(findings.delete_command);
         self.status.set_up(true);
         Ok(())
     }

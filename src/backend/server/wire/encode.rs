@@ -206,7 +206,7 @@ pub(in super::super) fn look_call(names: &Namespace, slot: u16, look: Look, in_f
 }
 
 /// A command that deletes a key if it has a given value.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in super::super) enum DeleteCommand {
     Delex,
     Delifeq,
