@@ -8,7 +8,7 @@ use crate::sandbox;
 #[test]
 fn a_holder_reclaims_a_lock_that_a_forward_step_has_expired() {
     sandbox::enter("clock_step::a_holder_reclaims_a_lock_that_a_forward_step_has_expired", || {
-        let server = Server::start();
+        let server = Server::builder().with_first_grace().start();
         let [holder, rival] = [(); 2].map(|()| Client::connect(server.url()).unwrap());
         let guard = holder.mutex("order").lock().unwrap();
         let expiry = || server.cmd::<i64>(&["PTTL", "lock:order"]);

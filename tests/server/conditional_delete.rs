@@ -12,7 +12,8 @@ async fn a_release_that_nobody_waits_for_needs_no_script() {
     server.reset_stats();
     guard.unlock().await.unwrap();
     let counts = server.command_counts();
-    assert_eq!(counts.contains_key("evalsha"), server.conditional_delete().is_none(), "{counts:?}");
+    let ran_script = counts.keys().any(|command| command.starts_with("eval"));
+    assert_eq!(ran_script, server.conditional_delete().is_none(), "{counts:?}");
     assert!(!server.cmd::<bool>(&["EXISTS", KEY]));
 }
 
