@@ -82,6 +82,15 @@ impl World {
         }
     }
 
+    /// Aims a fault at a call whose answer is so late that the client may see the fault first.
+    pub fn aim_at_waiter(&mut self, client: usize, lock: Option<usize>) {
+        let waits = |it: &Call| (it.client, Some(it.lock), it.token) == (client, lock, None);
+        let waiters = self.checker.calls.iter().filter(|(_, call)| waits(call));
+        if let Some(&call) = waiters.map(|(id, _)| id).min().filter(|_| self.plan.aims_faults) {
+            self.schedule(0, Event::Fault { target: Some(call) });
+        }
+    }
+
     /// Whether the fault would find nothing to strike, or a victim that it has already stopped.
     fn would_miss(&mut self, fault: Fault, client: usize, server: usize, lock: usize) -> bool {
         let (now, server) = (self.now, &mut self.servers[server]);

@@ -8,6 +8,7 @@ use super::plan::{Fault, Micros, SECOND, up_to};
 use super::process::{RESPONSE_TIMEOUT, lock_of, token_id};
 use super::server::needs_subscription;
 use super::world::{ClientEvent, Event, World, trace};
+use crate::backend::look_schedule::LOOK_INTERVAL;
 use crate::backend::quorum::vote::{Decision, Patience, Vote};
 use crate::error::Error;
 use crate::protocol::grace::Gate;
@@ -92,6 +93,9 @@ impl World {
             return self.fail(&batch, Some(round), false);
         }
         let delay = self.delay(Fault::ReplyLate, client, lock).min(TIMEOUT);
+        if delay > LOOK_INTERVAL.as_micros() as Micros {
+            self.aim_at_waiter(client, lock);
+        }
         self.tell(client, delay, ClientEvent::Answer { round, server, outcomes });
     }
 

@@ -91,6 +91,8 @@ pub enum Kind {
     /// Only long steps of the server's clock, since any other fault would excuse a holder that
     /// does not notice one.
     Stepped,
+    /// Only flushes and late answers, so that a grant arrives after the news that it is gone.
+    Overtaken,
 }
 
 impl Kind {
@@ -99,6 +101,7 @@ impl Kind {
             FIRST_MIXED_SEED.. if seed % 2 == 1 => Self::Busy,
             _ if seed % 20 == 4 => Self::Crowded,
             _ if seed % 40 == 14 => Self::Stepped,
+            _ if seed % 40 == 34 => Self::Overtaken,
             _ => Self::Short,
         }
     }
@@ -152,6 +155,7 @@ impl Plan {
             Kind::Busy => Self::busy(rng),
             Kind::Crowded => Self::crowded(rng),
             Kind::Stepped => Self::stepped(rng),
+            Kind::Overtaken => Self::overtaken(rng),
         }
     }
 
@@ -258,6 +262,23 @@ impl Plan {
             faults_end: 20 * SECOND,
             aims_faults: false,
             ..Self::short(rng)
+        }
+    }
+
+    fn overtaken(rng: &mut Rng) -> Self {
+        Self {
+            features: vec![Feature::FixedLease],
+            feature_odds: 2,
+            faults: vec![Fault::ReplyLate, Fault::Flush],
+            clients: 2,
+            jobs_per_task: 40,
+            locks: 3,
+            packet_odds: 5,
+            shortest_fault: MILLI,
+            fault_interval: 60 * SECOND,
+            faults_end: 120 * SECOND,
+            aims_faults: true,
+            ..Self::stepped(rng)
         }
     }
 
