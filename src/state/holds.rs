@@ -26,7 +26,8 @@ const MOST_IDLE_HOLDS: usize = 4096;
 
 #[derive(Debug, Default)]
 pub(super) struct Holds {
-    holds: TimedMap<HoldId, Hold>,
+    /// Boxed, since a hold is nearly as large as all the rest of a lock's state, and is moved often.
+    holds: TimedMap<HoldId, Box<Hold>>,
     totals: Totals,
     /// By [`Owner::identity`].
     owners: HashMap<usize, Ownership, BuildHasherDefault<ahash::AHasher>>,
@@ -94,11 +95,11 @@ impl Holds {
     }
 
     pub(super) fn get(&self, id: HoldId) -> Option<&Hold> {
-        self.holds.get(id)
+        self.holds.get(id).map(Box::as_ref)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Hold> {
-        self.holds.values()
+        self.holds.values().map(Box::as_ref)
     }
 
     /// The ids of those that `chosen` picks. It looks at all, so it is for rare events.
@@ -107,7 +108,7 @@ impl Holds {
     }
 
     pub(super) fn newest(&self) -> Option<&Hold> {
-        self.holds.last()
+        self.holds.last().map(Box::as_ref)
     }
 
     pub(super) fn with_token(&self, token: &HolderToken) -> Option<&Hold> {
@@ -177,7 +178,7 @@ impl Holds {
     pub(super) fn insert(&mut self, hold: Hold, cx: &mut Context) {
         self.totals.add(&hold, cx);
         let timer = hold.next_deadline(cx);
-        self.holds.insert(hold.id, hold, timer);
+        self.holds.insert(hold.id, Box::new(hold), timer);
     }
 
     /// Changes a hold. Guards come and go through the methods below, which keep track of owners.
@@ -268,7 +269,7 @@ impl Holds {
         loss: Option<Loss>,
         cx: &mut Context,
     ) -> Option<Hold> {
-        let mut hold = self.holds.remove(id)?;
+        let mut hold = *self.holds.remove(id)?;
         self.totals.subtract(&hold, cx);
         for holder in std::mem::take(&mut hold.holders).into_iter() {
             holder.owner.as_ref().map(|owner| self.owners.remove(&owner.identity()));
