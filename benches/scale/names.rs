@@ -14,6 +14,9 @@ use crate::scenarios::{REST, Result};
 /// How many tasks share the work of going through many names.
 const WORKERS: usize = 250;
 
+/// A client remembers its releases for 5 s, to repeat them if the server loses data.
+const RELEASES_FORGOTTEN: Duration = Duration::from_secs(8);
+
 pub async fn held_locks(server: &Server, size: usize, lease: Duration) -> Result<Vec<Reading>> {
     let empty = Gauges::read(server);
     let client = Client::builder().lease(lease).connect(server.url()).await?;
@@ -143,18 +146,19 @@ pub async fn used_names(server: &Server, size: usize) -> Result<Vec<Reading>> {
     let client = Client::connect(server.url()).await?;
     // Buffers, scripts and the fence counter come once, whatever the number of names.
     each_name(&client, 4 * WORKERS, false).await?;
-    sleep(REST).await;
+    sleep(RELEASES_FORGOTTEN).await;
 
     let before = Gauges::read(server);
     each_name(&client, size, false).await?;
     let work = before.growth(server);
-    sleep(REST).await;
+    sleep(RELEASES_FORGOTTEN).await;
     let left = before.growth(server);
 
     let mut readings = vec![
         reading("Time per name, µs", work.micros / size as f64, Limit::Flat),
         reading("Keys left behind", left.keys, Limit::AtMost(0.0)),
-        reading("Growth of the client's heap, kB", left.heap / 1e3, Limit::AtMost(256.0)),
+        reading("Growth of the client's heap at first, kB", work.heap / 1e3, Limit::None),
+        reading("The same 8 s later", left.heap / 1e3, Limit::AtMost(256.0)),
         reading(
             "Growth of the server's memory, kB",
             left.server_memory / 1e3,

@@ -22,7 +22,8 @@ pub async fn waiters(
     clients: usize,
     tasks_per_client: usize,
 ) -> Result<Vec<Reading>> {
-    let holder = Client::connect(server.url()).await?;
+    // With no grace it makes no calls while it holds, so all that are counted are the waiters'.
+    let holder = Client::builder().recovery_grace(Duration::ZERO).connect(server.url()).await?;
     let guards = block(&holder, 1).await?;
     sleep(REST / 10).await;
 
