@@ -107,10 +107,6 @@ impl Acquires {
     /// Removes one that was granted.
     pub(super) fn remove(&mut self, token: &HolderToken, demand: Demand) {
         self.pending.retain(|acquire| acquire.token != *token);
-        if self.pending.is_empty() {
-            // The lock may now be held for days.
-            self.pending.shrink_to_fit();
-        }
         let step = if demand == Demand::None { FAST_WIDENING } else { 1 };
         self.widening = (self.widening + step).min(FRONT);
     }

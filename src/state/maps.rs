@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-/// A [`BTreeMap`] with its first entry outside the tree. With plain trees, whose first node has room
-/// for eleven entries, a held lock takes 2,100 bytes of heap instead of 1,480.
+/// A [`BTreeMap`] with its first entry outside the tree. Plain trees, whose first node has room for
+/// eleven entries, add about 600 bytes to the heap of each held lock.
 #[derive(Debug)]
 pub(super) struct SmallMap<K, V> {
     first: Option<(K, V)>,
