@@ -98,7 +98,7 @@ async fn follow_cluster(seeds: Vec<Endpoint>, routes: &Routes) {
                 }
                 probed = map.iter().map(|(_, node)| node.address.clone()).collect();
                 members = found;
-                routes.publish(map);
+                routes.publish_cluster(map);
             }
             Err(error) => routes.publish_failure(error),
         }

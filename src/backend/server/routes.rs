@@ -14,7 +14,7 @@ use super::grace::Schedule;
 use super::heartbeat::HEARTBEAT;
 use super::node::Node;
 use super::shared::Shared;
-use super::slots::Slots;
+use super::slots::{Slots, fill_gaps};
 use crate::backend::Health;
 use crate::error::{Error, Result};
 use crate::protocol::keys::Key;
@@ -151,6 +151,14 @@ impl Routes {
             nodes.push(node.clone());
             node
         })
+    }
+
+    /// Publishes a cluster's map, which may lack some slots.
+    pub(super) fn publish_cluster(&self, mut map: Map) {
+        if let Ok(old) = &*self.map.borrow() {
+            fill_gaps(&mut map, old);
+        }
+        self.publish(map);
     }
 
     pub(super) fn publish(&self, map: Map) {
