@@ -93,6 +93,8 @@ pub enum Kind {
     Stepped,
     /// Only flushes and late answers, so that a grant arrives after the news that it is gone.
     Overtaken,
+    /// Only jobs and flushes, so that no other fault excuses a job that runs again.
+    Forgotten,
 }
 
 impl Kind {
@@ -102,6 +104,7 @@ impl Kind {
             _ if seed % 20 == 4 => Self::Crowded,
             _ if seed % 40 == 14 => Self::Stepped,
             _ if seed % 40 == 34 => Self::Overtaken,
+            _ if seed % 40 == 38 => Self::Forgotten,
             _ => Self::Short,
         }
     }
@@ -156,6 +159,7 @@ impl Plan {
             Kind::Crowded => Self::crowded(rng),
             Kind::Stepped => Self::stepped(rng),
             Kind::Overtaken => Self::overtaken(rng),
+            Kind::Forgotten => Self::forgotten(rng),
         }
     }
 
@@ -278,6 +282,20 @@ impl Plan {
             fault_interval: 60 * SECOND,
             faults_end: 120 * SECOND,
             aims_faults: true,
+            ..Self::stepped(rng)
+        }
+    }
+
+    fn forgotten(rng: &mut Rng) -> Self {
+        Self {
+            features: vec![Feature::Once],
+            feature_odds: 2,
+            faults: vec![Fault::Flush],
+            jobs_per_task: 40,
+            pause: SECOND,
+            latency: 20 * MILLI,
+            shortest_fault: MILLI,
+            fault_interval: 200 * MILLI,
             ..Self::stepped(rng)
         }
     }
