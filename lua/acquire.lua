@@ -6,7 +6,8 @@
 ---@return integer|table # the fence; {fence, demand or '', the clock} if others wait or share,
 ---                        with a 1 after that if the token had been granted before this request;
 ---                        or, if the lock is busy, {next expiry, place, 1 if the holder is foreign,
----                        2 if it may linger and nobody had asked for the lock, or else 0}
+---                        2 if it may linger and nobody had asked for the lock, or else 0,
+---                        the clock if it has a place}
 local function acquire(token, terms)
   local mode, lease, old_place, request = string.match(terms, '^([wrs]) (%d+) (%d+) ?(%d*)$')
   local is_try, is_new, place = request == '', old_place == '0', 0
@@ -44,7 +45,7 @@ local function acquire(token, terms)
         holder = was_marked and holder or 2
         mark(hold, true)
       end
-      return { next_expiry(hold), place, holder }
+      return { next_expiry(hold), place, holder, is_try and 0 or micros() }
     end
   end
   prolong(hold, token, lease)

@@ -72,6 +72,8 @@ pub(crate) struct Busy {
     pub ask_in: Option<Duration>,
     /// The place in the server's queue, or 0 if the token is not in it.
     pub place: u64,
+    /// The server's time when it kept that place, which is before any hand-over to the token.
+    pub queued_at: ServerTime,
     /// No message will come, because the holder is foreign or this client cannot listen.
     pub poll: bool,
     /// This is the first request to ask a holder that may linger to stop.

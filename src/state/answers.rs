@@ -81,8 +81,8 @@ impl LockState {
             (News::HandedOver { request, fence, demand }, Some(acquire)) => {
                 match acquire.reserved_lease(request, cx) {
                     Some(lease) => {
-                        // A place in the queue is the server's time when it was taken.
-                        let queued_at = acquire.queued().map_or(0, |busy| busy.place);
+                        // A share has its first holder's fence, which may be much older.
+                        let queued_at = acquire.queued().map_or(0, |busy| busy.queued_at);
                         self.accept(token, fence, lease, (demand, queued_at), cx)
                     }
                     None => acquire.ask_again(cx.now),

@@ -157,6 +157,8 @@ impl<'a> Votes<'a> {
         Busy {
             ask_in: answers().filter_map(|busy| busy.ask_in).min(),
             place,
+            // A quorum's grant is always confirmed by a request.
+            queued_at: 0,
             // Asking again soon gives every server the same place.
             poll: places_differ || answers().any(|busy| busy.poll),
             has_recalled: false,

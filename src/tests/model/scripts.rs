@@ -239,6 +239,7 @@ impl Bench<'_> {
         match (&expected, real) {
             (Reply::Granted(model, ..), Reply::Granted(real, ..)) => self.fences.pair(*model, real),
             (Reply::Busy(model), Reply::Busy(real)) if model.place > 0 => {
+                assert!(real.queued_at > 0, "{real:?} lacks the server's time");
                 self.places.pair(model.place, real.place)
             }
             (Reply::Busy(_), Reply::Busy(real)) if real.place == 0 => {}

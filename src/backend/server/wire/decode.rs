@@ -83,9 +83,13 @@ impl Envelope<'_> {
                     };
                     Reply::Granted(checked_fence(*fence)?, demand, at.unsigned_abs())
                 }
-                &[Value::Int(left), Value::Int(place), Value::Int(holder)] => {
+                &[Value::Int(left), Value::Int(place), Value::Int(holder), Value::Int(at)] => {
                     let busy = self.busy(*wait, left, place.try_into().ok()?, holder == 1);
-                    Reply::Busy(Busy { has_recalled: holder == 2, ..busy })
+                    Reply::Busy(Busy {
+                        has_recalled: holder == 2,
+                        queued_at: at.unsigned_abs(),
+                        ..busy
+                    })
                 }
                 _ => return None,
             },
