@@ -36,5 +36,11 @@ local updated = 'rl3:' .. digits(began) .. ':' .. digits(prolonged) .. ':' .. id
 if updated ~= record then
   call('DEL', KEYS[1])
   call('SET', KEYS[1], updated)
+else
+  -- A demoted primary keeps its record and its connections, but refuses this idle write.
+  local reply = redis.pcall('SET', KEYS[1], updated, 'NX')
+  if type(reply) == 'table' and string.find(reply.err or '', 'READONLY') then
+    error(reply.err, 0)
+  end
 end
 return { micros(), began, (keep_grace(KEYS[1], updated, length)) }

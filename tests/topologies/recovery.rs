@@ -276,6 +276,20 @@ async fn a_living_holder_displaces_the_hold_that_an_old_snapshot_brings_back() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_holder_leaves_a_demoted_primary_that_keeps_its_connections() {
+    let (old, new) = (Server::start(), Server::builder().with_first_grace().start());
+    let name = testkit::Proxy::start(old.port());
+    let guard = Client::connect(name.url()).await.unwrap().mutex(NAME).lock().await.unwrap();
+    name.retarget(new.port());
+    let nowhere = testkit::Port::reserve();
+    old.run(&["REPLICAOF", "127.0.0.1", &nowhere.number().to_string()]);
+
+    let rival = Client::connect(name.url()).await.unwrap();
+    assert!(rival.mutex(NAME).try_lock().await.unwrap().is_none());
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_holder_that_misses_the_grace_is_told_when_it_is_back() {
     let server = Server::start();
     let link = testkit::Proxy::start(server.port());
@@ -386,8 +400,9 @@ async fn a_damaged_record_is_replaced_with_a_new_grace() {
         let server = Server::start();
         let (client, record) = (Client::connect(server.url()).await.unwrap(), &server.keys()[0]);
         let guard = client.mutex(NAME).lock().await.unwrap();
-        server.run(&["DEL", record]);
-        server.run(&[damage[0], record, damage[1]]);
+        // In one step, or a look could write the record in between.
+        server.run(&[damage[0], "damaged", damage[1]]);
+        server.run(&["RENAME", "damaged", record]);
         client.mutex("other").try_lock().await.unwrap().unwrap().unlock().await.unwrap();
         guard.unlock().await.unwrap();
     }))
@@ -411,6 +426,27 @@ async fn a_completion_outlives_a_snapshot_from_while_its_job_ran() {
     server.proxy().heal();
     let attempt = await_grace(connect).await.once(NAME, DAY).try_begin().await.unwrap();
     assert!(matches!(attempt, Attempt::Done));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_reclaims_on_the_node_that_its_slot_has_moved_to() {
+    let cluster = Cluster::start();
+    let client = Client::builder().connect_cluster(cluster.urls()).await.unwrap();
+    let guard = client.mutex(NAME).with_fixed_lease(DAY).lock().await.unwrap();
+    let migration = cluster.begin_migration(KEY);
+    migration.move_keys();
+    migration.finish();
+    let owner = cluster.owner(KEY);
+
+    cluster.nodes().iter().for_each(Server::reset_stats);
+    let maps_read = || -> u64 {
+        let counts = cluster.nodes().iter().flat_map(Server::command_counts);
+        counts.filter(|(command, _)| command.starts_with("cluster")).map(|(_, calls)| calls).sum()
+    };
+    eventually_async("the client has the new map", async || maps_read() >= 2).await;
+    owner.run(&["FLUSHALL"]);
+    eventually_async("the hold is back", async || has_lock(owner)).await;
+    guard.unlock().await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]

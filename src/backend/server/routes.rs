@@ -17,6 +17,7 @@ use super::shared::Shared;
 use super::slots::{Slots, fill_gaps};
 use crate::backend::Health;
 use crate::error::{Error, Result};
+use crate::protocol::grace::Stake;
 use crate::protocol::keys::Key;
 use crate::sync::Mutex;
 
@@ -153,10 +154,12 @@ impl Routes {
         })
     }
 
-    /// Publishes a cluster's map, which may lack some slots.
+    /// Publishes a cluster's map, which may lack a whole shard.
     pub(super) fn publish_cluster(&self, mut map: Map) {
         if let Ok(old) = &*self.map.borrow() {
-            fill_gaps(&mut map, old);
+            let is_listed = |node| map.iter().any(|(_, listed)| Arc::ptr_eq(node, listed));
+            let missing: Map = old.iter().filter(|(_, node)| !is_listed(node)).cloned().collect();
+            fill_gaps(&mut map, &missing);
         }
         self.publish(map);
     }
@@ -270,6 +273,12 @@ fn monitor(node: &Arc<Node>, routes: Weak<Routes>) {
             node.status.set_up(checked.is_ok());
             if let Err(fault) = checked {
                 routes.learn(&node, fault);
+            }
+            // A held lock's slot may have moved with no fault to say so, to a node that is not
+            // looked at. One node asks for all.
+            let asks_for_map = routes.is_cluster() && node.slots.lock().contain(0);
+            if asks_for_map && !node.shared.grace.is_zero() && node.shared.stake() >= Stake::Holds {
+                routes.ask_for_refresh();
             }
             drop((node, routes));
             tokio::time::sleep(HEARTBEAT).await;

@@ -170,11 +170,12 @@ impl Follower<'_> {
         let is_same = |one: &View, other: &View| (&one.host, one.port) == (&other.host, other.port);
         let has_majority = answers().filter(|view| is_same(view, newest)).count() > views.len() / 2;
         let mut followed = self.followed.lock();
-        if followed
-            .as_ref()
-            .is_some_and(|old| newest.epoch <= old.epoch && (is_same(old, newest) || !has_majority))
-        {
-            return;
+        match &mut *followed {
+            Some(old) if newest.epoch <= old.epoch && !has_majority => return,
+            Some(old) if newest.epoch <= old.epoch && is_same(old, newest) => {
+                return old.epoch = newest.epoch;
+            }
+            _ => {}
         }
         *followed = Some(newest.clone());
         let node = self.routes.node_at(self.primary.at(&newest.host, newest.port));
