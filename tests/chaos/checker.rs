@@ -209,6 +209,7 @@ impl<'a> Checker<'a> {
         let mut found = Vec::new();
         // Entry `n` covers the first `n` spans.
         let mut highest = vec![Highest::default()];
+        let mut grants = HashMap::new();
         for (index, &span) in spans.iter().enumerate() {
             // A grant that was made before its key vanished can reach its caller after a newer one,
             // and a lingering hold goes on giving out fences until it finds out. After a failover,
@@ -219,7 +220,15 @@ impl<'a> Checker<'a> {
                 (span.confirmed <= it.until && excuses(span.worker))
                     || (span.mode == Mode::Read && is_older && (0..self.rules.workers).any(excuses))
             });
-            let horizon = removals.map(|removal| removal.from).min().unwrap_or(span.from);
+            // With no grace, the new primary grants while the old one still does. That hold is
+            // renewed, and its later guards have fences from before the old primary's last.
+            let granted = *grants.entry((span.worker, span.fence >> 10)).or_insert(span.from);
+            let splits = self.removals_over(span.lock, granted, granted).filter(|it| {
+                it.cause == Cause::TwoPrimaries
+                    && granted <= it.until
+                    && self.keeps_no_grace(span.worker)
+            });
+            let horizon = removals.chain(splits).map(|it| it.from).min().unwrap_or(span.from);
             let before = highest[spans.partition_point(|earlier| earlier.from < horizon)];
             let outranked_by = match span.mode {
                 Mode::Read | Mode::Permit => before.writer.filter(|top| top.fence > span.fence),

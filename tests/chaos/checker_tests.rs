@@ -348,6 +348,24 @@ fn only_two_primaries_excuse_a_shared_fence() {
 }
 
 #[test]
+fn only_a_worker_with_no_grace_keeps_an_outranked_grant_after_two_primaries() {
+    let mut history = History::default();
+    history.spans = vec![
+        hold(1, Write, 1024, 110, 111),
+        hold(2, Write, 2048, 120, 121),
+        hold(3, Write, 1025, 500, 501),
+    ];
+    let cause = TwoPrimaries;
+    history.removals.push(Removal { locks: vec![0], from: ms(100), until: ms(130), cause });
+    for (workers_with_grace, expected) in [(1, 0), (2, 1)] {
+        let rules = Rules { workers_with_grace, ..RULES };
+        let found = Checker { history: &history, rules }.violations();
+        let misordered = found.iter().filter(|it| matches!(it, Violation::FenceOrder(..)));
+        assert_eq!(misordered.count(), expected);
+    }
+}
+
+#[test]
 fn a_lost_update_is_found_even_in_a_removal() {
     let end = |value| Event::FinalValue { lock: 0, value };
     assert_eq!(verdict([update(1, 1, 0), update(2, 2, 1), end(2)]), "");

@@ -77,7 +77,7 @@ impl<'a> Checker<'a> {
             .any(is_excused)
     }
 
-    fn keeps_no_grace(self, worker: usize) -> bool {
+    pub fn keeps_no_grace(self, worker: usize) -> bool {
         worker >= self.rules.workers_with_grace
     }
 
