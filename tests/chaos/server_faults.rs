@@ -193,7 +193,10 @@ fn drift_clocks(servers: &[&Server], length: Duration) {
     for (server, per_mille) in servers.iter().zip([9, -9].into_iter().cycle()) {
         sandbox::drift_clock(server.pid(), per_mille, length);
     }
-    let end = Time::now() + 2 * length;
-    eventually("the server's clock gains", || clock_of(servers[0]) > SystemTime::now());
+    let (end, peak) = (Time::now() + 2 * length, SystemTime::now() + length);
+    sleep(length);
+    // A late reading only shows more. Valkey reads the wall clock at most once a millisecond.
+    let least = peak + length * 4 / 1000 - Duration::from_millis(2);
+    assert!(clock_of(servers[0]) >= least, "the server's clock has not gained");
     sleep(end.since(Time::now()));
 }
