@@ -76,7 +76,7 @@ impl World {
         if self.plan.has(Feature::Quorum) {
             return;
         }
-        let mut granted = Vec::new();
+        let (mut granted, mut left) = (Vec::new(), Vec::new());
         for (request, outcome) in requests.iter().zip(outcomes) {
             let lock = lock_of(&request.key);
             match (&request.op, outcome) {
@@ -88,7 +88,9 @@ impl World {
                     let kept = self.checker.order.places.get(&(lock, place));
                     granted.push((token_id(token), lock, Some(*mode), kept.map(|it| it.serial)));
                 }
-                (Op::Release { token, .. }, _) => _ = self.checker.order.dequeue(token_id(token)),
+                (Op::Release { token, .. }, _) => {
+                    left.extend(self.checker.order.dequeue(token_id(token)))
+                }
                 _ => {}
             }
         }
@@ -99,7 +101,10 @@ impl World {
         order.queue.retain(|entry| self.now < entry.asked + LAPSE);
         let mut grants = Vec::new();
         for (token, lock, mode, serial) in granted {
-            let entry = order.dequeue(token).map(|it| (Some(it.mode), Some(it.arrival.serial)));
+            // One release of a batch may hand the lock to a token that the next one releases.
+            let entry = order.dequeue(token);
+            let entry = entry.as_ref().or(left.iter().find(|it| it.token == token));
+            let entry = entry.map(|it| (Some(it.mode), Some(it.arrival.serial)));
             let (mode, serial) = entry.unwrap_or((mode, serial));
             if !std::mem::replace(&mut order.token(token).is_granted, true) {
                 grants.push((token, lock, mode, serial.unwrap_or(u64::MAX)));
