@@ -16,6 +16,9 @@ use crate::topology::{Kind, Topology};
 use crate::worker_faults::WorkerFault;
 
 pub fn rules(kind: Kind) -> Rules {
+    // CI's short run shares the machine with other tests, so only the long run times a recovery.
+    let is_timed = locks::setting("CHAOS_FAULTS", 0) > 0;
+    let slack = if is_timed { Duration::ZERO } else { testkit::WAIT_LIMIT };
     Rules {
         workers: sandbox::CURRENT_WORKERS + usize::from(sandbox::released_worker().is_some()),
         workers_with_grace: sandbox::CURRENT_WORKERS,
@@ -24,7 +27,7 @@ pub fn rules(kind: Kind) -> Rules {
         shared_segments: if kind == Kind::Quorum { 0 } else { locks::SHARED.len() },
         lease: *LEASE,
         // A dead holder's lease, 5 s for dead waiters, a response timeout, 1 s to reconnect, a grace.
-        recovery: *LEASE + RESPONSE_TIMEOUT + GRACE + Duration::from_secs(5 + 1),
+        recovery: *LEASE + RESPONSE_TIMEOUT + GRACE + Duration::from_secs(5 + 1) + slack,
     }
 }
 
